@@ -1,0 +1,60 @@
+/*
+ * How long work tells of its progress and learns that it should stop. cli/ supplies the
+ * callbacks. Any thread may call any function here, and a NULL monitor does nothing.
+ */
+#ifndef UTIL_MONITOR_H
+#define UTIL_MONITOR_H
+
+#include <stdint.h>
+
+#include "util/error.h"
+
+typedef struct Monitor
+{
+    void *context;
+
+    /* A new stage of "total" bytes begins; 0 means that its size is not known. */
+    void (*stage)(void *context, const char *name, uint64_t total);
+
+    /* What is being done within the stage. "subject" may be NULL. Both are copied. */
+    void (*phase)(void *context, const char *phase, const char *subject);
+
+    void (*advance)(void *context, uint64_t bytes);
+
+    /* Why the work should stop now, as a phrase that lives for ever; or NULL. */
+    const char *(*stop_reason)(void *context);
+} Monitor;
+
+static inline void
+monitor_stage(const Monitor *monitor, const char *name, uint64_t total)
+{
+    if (monitor)
+        monitor->stage(monitor->context, name, total);
+}
+
+static inline void
+monitor_phase(const Monitor *monitor, const char *phase, const char *subject)
+{
+    if (monitor)
+        monitor->phase(monitor->context, phase, subject);
+}
+
+/* ERR_STOPPED if the work should stop. */
+MUST_USE static inline Status
+monitor_check(const Monitor *monitor)
+{
+    const char *reason = monitor ? monitor->stop_reason(monitor->context) : NULL;
+
+    return reason ? fail(ERR_STOPPED, "%s", reason) : OK;
+}
+
+/* Counts bytes as done, then as monitor_check(). */
+MUST_USE static inline Status
+monitor_advance(const Monitor *monitor, uint64_t bytes)
+{
+    if (monitor)
+        monitor->advance(monitor->context, bytes);
+    return monitor_check(monitor);
+}
+
+#endif

@@ -1,0 +1,181 @@
+#include "util/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const Error out_of_memory = {
+    .kind = ERR_NO_MEMORY, .os_error = ENOMEM, .message = "out of memory"};
+
+/* Frees "old" only afterwards, since the new texts may point into it. */
+static Status
+rebuild(Status old, Error fields)
+{
+    const char **texts[] = {&fields.message, &fields.detail, &fields.hint};
+    size_t size = sizeof(Error);
+
+    for (size_t i = 0; i < 3; i++)
+        size += *texts[i] ? strlen(*texts[i]) + 1 : 0;
+
+    Error *error = fields.message ? malloc(size) : NULL;
+    if (error)
+    {
+        char *next = (char *) (error + 1);
+
+        for (size_t i = 0; i < 3; i++)
+        {
+            if (!*texts[i])
+                continue;
+            size_t length = strlen(*texts[i]) + 1;
+            *texts[i] = memcpy(next, *texts[i], length);
+            next += length;
+        }
+        *error = fields;
+    }
+    error_free(old);
+    return error ? error : &out_of_memory;
+}
+
+/* Sets "text" to the formatted arguments, or to NULL without memory. */
+#define FORMAT_ARGUMENTS(text, format)                                                             \
+    do                                                                                             \
+    {                                                                                              \
+        va_list args;                                                                              \
+        va_start(args, format);                                                                    \
+        if (vasprintf(&(text), format, args) < 0)                                                  \
+            (text) = NULL;                                                                         \
+        va_end(args);                                                                              \
+    } while (0)
+
+static Status
+with_prefix(Status error, const char *prefix)
+{
+    Error fields = *error;
+    char *message;
+
+    if (!prefix || asprintf(&message, "%s: %s", prefix, error->message) < 0)
+        return error;
+    fields.message = message;
+    error = rebuild(error, fields);
+    free(message);
+    return error;
+}
+
+Status
+fail(ErrorKind kind, const char *format, ...)
+{
+    char *text;
+
+    FORMAT_ARGUMENTS(text, format);
+    Status error = rebuild(OK, (Error){.kind = kind, .message = text});
+    free(text);
+    return error;
+}
+
+Status
+fail_errno(ErrorKind kind, const char *format, ...)
+{
+    int os_error = errno;
+    char *text;
+
+    FORMAT_ARGUMENTS(text, format);
+    Error reason = {.kind = os_error == ENOMEM ? ERR_NO_MEMORY : kind,
+                    .os_error = os_error,
+                    .message = strerror(os_error)};
+    Status error = with_prefix(rebuild(OK, reason), text);
+    free(text);
+    return error;
+}
+
+Status
+fail_no_memory(void)
+{
+    return &out_of_memory;
+}
+
+Status
+with_detail(Status error, const char *format, ...)
+{
+    Error fields = *error;
+    char *text;
+
+    FORMAT_ARGUMENTS(text, format);
+    fields.detail = text;
+    error = rebuild(error, fields);
+    free(text);
+    return error;
+}
+
+Status
+with_hint(Status error, const char *format, ...)
+{
+    Error fields = *error;
+    char *text;
+
+    FORMAT_ARGUMENTS(text, format);
+    fields.hint = text;
+    error = rebuild(error, fields);
+    free(text);
+    return error;
+}
+
+Status
+with_kind(Status error, ErrorKind kind)
+{
+    Error fields = *error;
+
+    if (error->kind == ERR_NO_MEMORY)
+        return error;
+    fields.kind = kind;
+    return rebuild(error, fields);
+}
+
+Status
+in_context(Status status, const char *format, ...)
+{
+    char *text;
+
+    if (status == OK)
+        return OK;
+    FORMAT_ARGUMENTS(text, format);
+    status = with_prefix(status, text);
+    free(text);
+    return status;
+}
+
+Status
+first_error(Status first, Status second)
+{
+    if (first == OK)
+        return second;
+    error_free(second);
+    return first;
+}
+
+Status
+error_copy(Status error)
+{
+    return rebuild(OK, *error);
+}
+
+void
+error_free(Status status)
+{
+    if (status != &out_of_memory)
+        free((void *) status);
+}
+
+bool
+error_is_disk_full(Status status)
+{
+    return status != OK && (status->os_error == ENOSPC || status->os_error == EDQUOT);
+}
+
+bool
+error_is_local(Status status)
+{
+    return status != OK && (status->kind == ERR_DAMAGE || status->kind == ERR_UNSUPPORTED ||
+                            status->kind == ERR_READ);
+}
