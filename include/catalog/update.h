@@ -1,0 +1,60 @@
+/* Changes to catalog rows in place, as VACUUM makes them. Each looks its rows up afresh. */
+#ifndef CATALOG_UPDATE_H
+#define CATALOG_UPDATE_H
+
+#include "catalog/catalog.h"
+
+#define PG_CLASS_OID ((Oid) 1259)
+#define PG_DATABASE_OID ((Oid) 1262)
+#define PG_INDEX_OID ((Oid) 2610)
+
+typedef struct ClassUpdate
+{
+    Oid oid;
+    BlockNumber pages;
+    float tuples;            /* negative: leave it */
+    BlockNumber all_visible; /* INVALID_BLOCK: leave it */
+    BlockNumber all_frozen;  /* likewise, and where the version has it */
+    Xid frozen_xid;          /* only ever advanced; INVALID_XID: leave it */
+    MultiXactId min_multi;   /* likewise; INVALID_MULTI: leave it */
+} ClassUpdate;
+
+/* The oldest values in a pg_class or in pg_database, and the relation or database that has each. */
+typedef struct Oldest
+{
+    Xid xid;
+    Oid xid_of;
+    MultiXactId multi;
+    Oid multi_of;
+} Oldest;
+
+typedef struct DatabaseUpdate
+{
+    Oid oid;
+    Xid frozen_xid;        /* only ever advanced */
+    MultiXactId min_multi; /* likewise */
+} DatabaseUpdate;
+
+typedef struct CatalogWriter
+{
+    const Cluster *cluster;
+    const Transactions *transactions;
+    PageIO *io;
+} CatalogWriter;
+
+/*
+ * "updates" is sorted by OID. *oldest is over every row that is or may become visible, as they
+ * are afterwards; its values are invalid if a row holds one from the future.
+ */
+MUST_USE Status catalog_update_classes(const CatalogWriter *writer, const Database *database,
+                                       const ClassUpdate *updates, size_t count, Oldest *oldest);
+
+/* Likewise for pg_database. "database" is any whose catalogs were read. */
+MUST_USE Status catalog_update_databases(const CatalogWriter *writer, const Database *database,
+                                         const DatabaseUpdate *updates, size_t count,
+                                         Oldest *oldest);
+
+/* Clears indisvalid and indisready. */
+MUST_USE Status catalog_invalidate_index(const CatalogWriter *writer, const Relation *index);
+
+#endif

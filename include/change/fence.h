@@ -1,0 +1,39 @@
+/*
+ * The two fences that keep the server and its tools off a cluster that is being changed: a word in
+ * PG_VERSION, and state 0 in pg_control. Both are written in place and need no free space.
+ */
+#ifndef CHANGE_FENCE_H
+#define CHANGE_FENCE_H
+
+#include "change/files.h"
+
+/* The whole note must fit in one sector, to be written atomically. */
+#define FENCE_PATH_SIZE 360
+
+/* The lines below FENCE_WORD. */
+typedef struct FenceNote
+{
+    char command[16];
+    uint64_t run_id;
+    char path[FENCE_PATH_SIZE]; /* of the journal; for "undo", of the undo file */
+} FenceNote;
+
+/* Of a fenced cluster. ERR_DAMAGE if a cut left only part of the note. */
+MUST_USE Status fence_read(const Cluster *cluster, FenceNote *note);
+
+/* Writes or replaces the note in PG_VERSION, durably. */
+MUST_USE Status fence_raise_version(Files *files, const Cluster *cluster, const FenceNote *note);
+
+/*
+ * Reads pg_control again, refuses (ERR_REFUSED) if it is not cluster->control any more, and sets
+ * its state to 0, durably.
+ */
+MUST_USE Status fence_raise_control(Files *files, const Cluster *cluster);
+
+/* Writes pg_control, durably. This is the moment at which a run takes effect. */
+MUST_USE Status fence_lift_control(Files *files, const uint8_t control[CONTROL_SIZE]);
+
+/* Puts the major version back into PG_VERSION, durably. The file is never empty on the way. */
+MUST_USE Status fence_lift_version(Files *files, const Cluster *cluster);
+
+#endif

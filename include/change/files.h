@@ -1,0 +1,47 @@
+/*
+ * The one door for changing files. Paths are relative to the data directory, or absolute.
+ *
+ * Nothing is durable before files_sync(). A failed sync is never retried, since the kernel may
+ * have dropped the data: every later sync fails too. Any thread may call any function.
+ */
+#ifndef CHANGE_FILES_H
+#define CHANGE_FILES_H
+
+#include "cluster/cluster.h"
+
+typedef struct Files Files;
+
+/* Keeps at most a few dozen files open, however many are changed between syncs. */
+MUST_USE Status files_open(const Cluster *cluster, bool no_sync, Files **files);
+
+/* Closes without syncing. */
+MUST_USE Status files_close(Files *files);
+
+/* Writes all the bytes into an existing file. */
+MUST_USE Status files_write(Files *files, const char *path, uint64_t offset, const void *data,
+                            size_t length);
+
+/*
+ * Creates the file if it is absent, and appends allocated zeros until it has "size" bytes. On
+ * failure it is as before.
+ */
+MUST_USE Status files_extend(Files *files, const char *path, uint64_t size);
+
+/* Shortens a file. One that is absent or no longer than that is left alone. */
+MUST_USE Status files_truncate(Files *files, const char *path, uint64_t size);
+
+MUST_USE Status files_rename(Files *files, const char *from, const char *to);
+
+/* An absent file is no error. */
+MUST_USE Status files_unlink(Files *files, const char *path);
+
+/* Makes the next sync cover a file that an earlier process may have changed, and its directory. */
+MUST_USE Status files_adopt(Files *files, const char *path);
+
+/* Makes one file's contents durable. */
+MUST_USE Status files_sync_one(Files *files, const char *path);
+
+/* Makes every finished change durable, those of directories too. */
+MUST_USE Status files_sync(Files *files);
+
+#endif

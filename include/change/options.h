@@ -1,0 +1,36 @@
+/* The options that say how, and whether, a cluster is changed. */
+#ifndef CHANGE_OPTIONS_H
+#define CHANGE_OPTIONS_H
+
+#include <stdbool.h>
+
+typedef enum WalMode
+{
+    WAL_MODE_DEFAULT, /* write; for resume, as the run began */
+    WAL_MODE_WRITE,
+    WAL_MODE_SKIP
+} WalMode;
+
+typedef enum Compression
+{
+    COMPRESS_DEFAULT,
+    COMPRESS_NONE,
+    COMPRESS_LZ4,
+    COMPRESS_GZIP
+} Compression;
+
+typedef struct ChangeOptions
+{
+    bool dry_run;
+    bool no_sync;
+    WalMode wal;
+    Compression wal_compression;
+    const char *journal_directory; /* or NULL */
+    const char *undo_file;         /* or NULL */
+    Compression undo_compression;
+    bool supervisor_paused;
+    bool assume_stopped;
+    bool allow_hard_links;
+} ChangeOptions;
+
+#endif

@@ -1,0 +1,48 @@
+/* A data directory, opened for reading. */
+#ifndef CLUSTER_CLUSTER_H
+#define CLUSTER_CLUSTER_H
+
+#include <sys/types.h>
+
+#include "format/control.h"
+#include "storage/fork.h"
+
+/* While a run is unfinished, PG_VERSION starts with this line. */
+#define FENCE_WORD "0-unfinished-run:use-pg_reltool-resume"
+
+typedef struct Settings Settings;
+
+typedef struct Cluster
+{
+    char *path;        /* of the data directory, absolute */
+    char *config_path; /* the directory that holds postgresql.conf; often the same */
+    Storage storage;
+    uid_t owner;
+    gid_t group;
+    mode_t file_mode; /* for new files: 0600, or 0640 in a group-readable directory */
+    bool fenced;      /* PG_VERSION starts with FENCE_WORD */
+
+    /*
+     * Why pg_control cannot be used, or OK. If it cannot, "control" is zeros and the layout is a
+     * guess from PG_VERSION, with a NULL version if that is unknown too.
+     */
+    Status control_error;
+    Control control;
+
+    /* Never NULL. What could not be read is in settings_error, and those settings are unknown. */
+    Settings *settings;
+    Status settings_error;
+} Cluster;
+
+/*
+ * "path" is a data directory, or a configuration directory that names one. Fails only if it is
+ * neither, or cannot be read.
+ */
+MUST_USE Status cluster_open(const char *path, Cluster **cluster);
+
+/* Reads PG_VERSION and pg_control again, into fenced, control and control_error. */
+MUST_USE Status cluster_refresh(Cluster *cluster);
+
+void cluster_close(Cluster *cluster);
+
+#endif

@@ -1,0 +1,15 @@
+/* The commands that change a cluster. Each fills in an empty result, whatever happens. */
+#ifndef OPS_COMMANDS_H
+#define OPS_COMMANDS_H
+
+#include "ops/request.h"
+#include "ops/result.h"
+
+void vacuum_run(const Request *request, RunResult *result);
+void truncate_run(const Request *request, RunResult *result);
+void resume_run(const Request *request, RunResult *result);
+
+/* The file is request->change.undo_file. */
+void undo_run(const Request *request, RunResult *result);
+
+#endif

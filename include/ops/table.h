@@ -1,0 +1,69 @@
+/* The work on one heap (a table or a TOAST table) and its indexes. */
+#ifndef OPS_TABLE_H
+#define OPS_TABLE_H
+
+#include "catalog/catalog.h"
+#include "index/index.h"
+#include "ops/request.h"
+#include "xact/xact.h"
+
+/* The workers that share one table. All but the first are flushed when a function here returns OK.
+ */
+typedef struct Crew
+{
+    PageIO **io;
+    unsigned count;
+    size_t memory; /* for the TID store */
+} Crew;
+
+typedef struct TableJob
+{
+    const Request *request;
+    const Cluster *cluster;
+    const Transactions *transactions;
+    const Relation *heap;
+    Crew crew;
+    bool keep_structure; /* as in IndexPass */
+} TableJob;
+
+typedef struct IndexOutcome
+{
+    const Relation *index;
+    BlockNumber nblocks;
+    bool cleaned;       /* it had a pass, so "counts" holds */
+    IndexCounts counts; /* what was removed and deleted is summed over the passes */
+} IndexOutcome;
+
+/* Filled in as far as the work got, also on an error. All zeros is an empty one. */
+typedef struct TableOutcome
+{
+    BlockNumber blocks_before;
+    BlockNumber blocks_after;
+    uint64_t tuples_removed;
+    uint64_t tuples_frozen;
+    uint64_t tuples_kept;
+    VEC(uint64_t) kept_by_holder; /* by the holder's number in Transactions; may be shorter */
+    uint64_t dead_lines_kept;     /* because some index could not be cleaned */
+    uint64_t index_passes;
+    uint64_t tid_store_peak_bytes;
+    unsigned map_pages_rebuilt; /* found damaged */
+    VEC(IndexOutcome) indexes;
+
+    /* For pg_class, after success. */
+    double live_tuples;
+    BlockNumber all_visible_blocks;
+    BlockNumber all_frozen_blocks;
+    Xid frozen_xid;        /* the oldest that the heap may still hold; INVALID_XID if not proven */
+    MultiXactId min_multi; /* likewise; INVALID_MULTI if not proven */
+} TableOutcome;
+
+/* A local error (error_is_local) or ERR_STOPPED leaves the table valid. */
+MUST_USE Status vacuum_table(const TableJob *job, TableOutcome *outcome);
+MUST_USE Status truncate_table(const TableJob *job, TableOutcome *outcome);
+
+/* Cleans the indexes with no dead TIDs, to delete the pages that keep_structure left. */
+MUST_USE Status tidy_table_indexes(const TableJob *job, TableOutcome *outcome);
+
+void table_outcome_free(TableOutcome *outcome);
+
+#endif

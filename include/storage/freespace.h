@@ -1,0 +1,23 @@
+/* Updates a relation's free-space map, for heaps and indexes alike. */
+#ifndef STORAGE_FREESPACE_H
+#define STORAGE_FREESPACE_H
+
+#include "storage/pageio.h"
+
+typedef struct FreeSpaceWriter FreeSpaceWriter;
+
+/*
+ * "fork" is the map, and must outlive the writer. The map is only a hint, so a damaged page of it
+ * is started afresh, as the server does. It is not created or grown just to record "no room".
+ */
+MUST_USE Status freespace_begin(PageIO *io, Fork *fork, FreeSpaceWriter **writer);
+
+/* Blocks come in ascending order; others keep their value. A free index page has block_size - 1. */
+MUST_USE Status freespace_record(FreeSpaceWriter *writer, BlockNumber block, uint32_t free_bytes);
+
+/* Forgets blocks from "nblocks" on, brings the upper levels up to date, and puts what is left. */
+MUST_USE Status freespace_finish(FreeSpaceWriter *writer, BlockNumber nblocks);
+
+void freespace_free(FreeSpaceWriter *writer);
+
+#endif

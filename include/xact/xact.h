@@ -1,0 +1,52 @@
+/* What is known of a cluster's transactions, and what holds back their horizon. */
+#ifndef XACT_XACT_H
+#define XACT_XACT_H
+
+#include "cluster/cluster.h"
+
+typedef enum HolderKind
+{
+    HOLDER_PREPARED,
+    HOLDER_SLOT,
+    HOLDER_SETTING
+} HolderKind;
+
+/* Something for whose sake old row versions stay. */
+typedef struct Holder
+{
+    HolderKind kind;
+    const char *name;
+    FullXid xmin;         /* 0 if it holds none */
+    FullXid catalog_xmin; /* likewise, for catalogs only */
+    Oid database;  /* the only one that it concerns, with the shared catalogs; or 0 for all */
+    int64_t since; /* Unix time, or 0 if unknown */
+} Holder;
+
+/* Read once and then shared by all threads. */
+typedef struct Transactions Transactions;
+
+/* Reads pg_twophase and pg_replslot. A file there that cannot be read is an error. */
+MUST_USE Status transactions_load(const Cluster *cluster, Transactions **transactions);
+void transactions_free(Transactions *transactions);
+
+const Holder *transactions_holders(const Transactions *transactions, size_t *count);
+
+/*
+ * A row version deleted by a transaction before this one is dead to all. "database" is 0 for a
+ * shared relation. *holder, if asked for, is what sets it, or NULL.
+ */
+FullXid transactions_horizon(const Transactions *transactions, Oid database, bool is_catalog,
+                             const Holder **holder);
+
+typedef enum PreparedLock
+{
+    PREPARED_NO_LOCK,
+    PREPARED_SHARES,  /* an ordinary lock, or a predicate lock on the relation or any part of it */
+    PREPARED_EXCLUDES /* a lock that VACUUM would have to wait for */
+} PreparedLock;
+
+/* The strongest lock that a prepared transaction has on a relation, and whose it is. */
+PreparedLock transactions_lock_on(const Transactions *transactions, Oid database, Oid relation,
+                                  const Holder **holder);
+
+#endif
