@@ -10,7 +10,7 @@
 /* The heap TIDs whose entries must go. */
 typedef struct DeadTids
 {
-    const TidStore *store;
+    const TidStore *store; /* NULL is an empty one */
     BlockNumber tail;     /* every TID from this block on is dead too: the heap will be cut there */
     BlockNumber heap_end; /* an entry at or past this block means that the heap has lost blocks */
 } DeadTids;

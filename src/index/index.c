@@ -1,0 +1,77 @@
+#include "index/index.h"
+
+#include "index/methods.h"
+
+typedef Status (*CleanFunction)(const IndexPass *pass, IndexCounts *counts);
+
+static CleanFunction
+clean_function(AccessMethod method)
+{
+    switch (method)
+    {
+        default:
+            return NULL;
+    }
+}
+
+bool
+index_method_known(AccessMethod method)
+{
+    return clean_function(method) != NULL;
+}
+
+Status
+index_clean(AccessMethod method, const IndexPass *pass, IndexCounts *counts)
+{
+    CleanFunction clean = clean_function(method);
+
+    *counts = (IndexCounts){0};
+    if (!clean)
+        return fail(ERR_UNSUPPORTED, "index has an unknown access method");
+    return clean(pass, counts);
+}
+
+static Status
+check_heap_tids(const Tid *tids, size_t count, BlockNumber heap_end)
+{
+    for (size_t i = 0; i < count; i++)
+    {
+        if (tids[i].offset == 0)
+            return fail(ERR_DAMAGE, "index entry has the invalid TID (%u,0)", tids[i].block);
+        if (tids[i].block >= heap_end)
+            return fail(ERR_DAMAGE, "index entry points at (%u,%u), but the table has %u blocks",
+                        tids[i].block, tids[i].offset, heap_end);
+    }
+    return OK;
+}
+
+Status
+dead_tids_probe(const DeadTids *dead, const Tid *tids, size_t count, bool *is_dead, size_t *ndead)
+{
+    BlockNumber highest = 0;
+    bool invalid = false;
+
+    for (size_t i = 0; i < count; i++)
+    {
+        highest = tids[i].block > highest ? tids[i].block : highest;
+        invalid |= tids[i].offset == 0;
+    }
+    if (invalid || highest >= dead->heap_end)
+        TRY(check_heap_tids(tids, count, dead->heap_end));
+
+    size_t found = 0;
+    if (dead->store)
+        found = tidstore_probe(dead->store, tids, count, is_dead);
+    else if (count > 0)
+        memset(is_dead, 0, count);
+    if (highest >= dead->tail)
+        for (size_t i = 0; i < count; i++)
+        {
+            bool in_tail = tids[i].block >= dead->tail;
+
+            found += in_tail & !is_dead[i];
+            is_dead[i] |= in_tail;
+        }
+    *ndead = found;
+    return OK;
+}
