@@ -1,0 +1,77 @@
+/* The options of all commands. Each is described once, in options.c; a command lists its own. */
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "ops/request.h"
+
+typedef enum OptionId
+{
+    OPT_END, /* of a list */
+    OPT_PGDATA,
+    OPT_ALL,
+    OPT_DBNAME,
+    OPT_SCHEMA,
+    OPT_TABLE,
+    OPT_EXCLUDE_DATABASE,
+    OPT_EXCLUDE_SCHEMA,
+    OPT_EXCLUDE_TABLE,
+    OPT_SCAN,
+    OPT_MAP,
+    OPT_TOP,
+    OPT_FREEZE,
+    OPT_DISABLE_PAGE_SKIPPING,
+    OPT_NO_TRUNCATE,
+    OPT_NO_PROCESS_TOAST,
+    OPT_NO_PROCESS_MAIN,
+    OPT_INVALIDATE_INDEXES,
+    OPT_DRY_RUN,
+    OPT_MEMORY,
+    OPT_JOBS,
+    OPT_TIME_LIMIT,
+    OPT_WAL,
+    OPT_WAL_COMPRESSION,
+    OPT_UNDO_FILE,
+    OPT_COMPRESS,
+    OPT_JOURNAL_DIR,
+    OPT_NO_SYNC,
+    OPT_SUPERVISOR_PAUSED,
+    OPT_ASSUME_STOPPED,
+    OPT_ALLOW_HARD_LINKS,
+    OPT_FORMAT,
+    OPT_PROGRESS,
+    OPT_NO_PROGRESS,
+    OPT_VERBOSE,
+    OPT_QUIET,
+    OPT_VERSION,
+    OPT_HELP,
+    OPT_COUNT
+} OptionId;
+
+/* Runs of options, for the lists of commands. */
+#define SELECTION_OPTIONS                                                                          \
+    OPT_ALL, OPT_DBNAME, OPT_SCHEMA, OPT_TABLE, OPT_EXCLUDE_DATABASE, OPT_EXCLUDE_SCHEMA,          \
+        OPT_EXCLUDE_TABLE
+#define PROGRESS_OPTIONS OPT_PROGRESS, OPT_NO_PROGRESS
+#define VOUCHING_OPTIONS OPT_SUPERVISOR_PAUSED, OPT_ASSUME_STOPPED, OPT_ALLOW_HARD_LINKS
+#define CHANGE_OPTIONS                                                                             \
+    OPT_DRY_RUN, OPT_JOBS, OPT_TIME_LIMIT, OPT_WAL, OPT_WAL_COMPRESSION, OPT_UNDO_FILE,            \
+        OPT_COMPRESS, OPT_JOURNAL_DIR, OPT_NO_SYNC, VOUCHING_OPTIONS, PROGRESS_OPTIONS
+
+typedef enum Format
+{
+    FORMAT_TEXT,
+    FORMAT_JSON,
+    FORMAT_CSV
+} Format;
+
+/* It borrows its strings from the command line. */
+typedef struct Options
+{
+    bool given[OPT_COUNT]; /* all there is to know of a plain switch, such as OPT_SCAN */
+    Request request;       /* with the defaults filled in, and the monitor */
+    Format format;
+    uint64_t time_limit; /* in microseconds; 0 for none */
+    uint64_t top;        /* if given; may be 0 */
+} Options;
+
+#endif

@@ -1,0 +1,42 @@
+/*
+ * Untrusted bytes as text. In "safe" text, a byte that is not UTF-8 or is an ASCII control reads
+ * \xNN, and any other control, line separator or mark of direction reads \uNNNN.
+ */
+#ifndef CLI_TEXT_H
+#define CLI_TEXT_H
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "util/error.h"
+
+#define NOT_UTF8 UINT32_MAX
+
+/* Steps over one character, or over one byte and returns NOT_UTF8. **text must not be NUL. */
+uint32_t utf8_next(const char **text);
+
+/* Whether a terminal would act on the character instead of showing it. */
+bool is_control(uint32_t character);
+
+void put_safe(FILE *out, const char *text);
+
+/* Makes the whole result safe, but for a newline that ends the format. */
+PRINTF_LIKE(2, 3) void print_safe(FILE *out, const char *format, ...);
+
+/* As much of the safe text as fits in "width" columns. Returns the columns used. */
+size_t put_safe_within(FILE *out, const char *text, size_t width);
+
+/* The columns that put_safe() fills. */
+size_t safe_width(const char *text);
+
+/* Of the terminal, or 80. */
+size_t terminal_width(int fd);
+
+/* "" for 1, else "s". */
+static inline const char *
+plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+#endif
