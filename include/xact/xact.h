@@ -25,7 +25,10 @@ typedef struct Holder
 /* Read once and then shared by all threads. */
 typedef struct Transactions Transactions;
 
-/* Reads pg_twophase and pg_replslot. A file there that cannot be read is an error. */
+/*
+ * Reads pg_twophase and pg_replslot. A file there that cannot be read is an error, and so is a
+ * cluster with a control_error. The cluster must outlive the result.
+ */
 MUST_USE Status transactions_load(const Cluster *cluster, Transactions **transactions);
 void transactions_free(Transactions *transactions);
 
@@ -37,6 +40,18 @@ const Holder *transactions_holders(const Transactions *transactions, size_t *cou
  */
 FullXid transactions_horizon(const Transactions *transactions, Oid database, bool is_catalog,
                              const Holder **holder);
+
+/* The checkpoint's nextXid, as it was when loaded. */
+FullXid transactions_next_xid(const Transactions *transactions);
+
+/* The prepared transaction that has this XID, as its own or a subtransaction's; or NULL. */
+const Holder *transactions_prepared(const Transactions *transactions, Xid xid);
+
+/*
+ * No multixact before this one has a member that is still running, and none that the server makes
+ * later precedes it: VACUUM's OldestMxact. *holder, if asked for, is what sets it, or NULL.
+ */
+MultiXactId transactions_oldest_multi(const Transactions *transactions, const Holder **holder);
 
 typedef enum PreparedLock
 {

@@ -1,0 +1,100 @@
+/*
+ * The fate of transactions and of heap tuples, as the server would decide it.
+ *
+ * Hint bits are trusted as the server trusts them. On a cleanly stopped cluster, an XID that did
+ * not commit and is not prepared has aborted; one that must be looked up and lies outside
+ * [oldestXid, nextXid), or whose page is missing, is ERR_DAMAGE naming the file. On any other
+ * cluster the logs may be behind: what they do not decide counts as in progress, and is no error.
+ */
+#ifndef XACT_VISIBILITY_H
+#define XACT_VISIBILITY_H
+
+#include "format/heap_tuple.h"
+#include "format/slru.h"
+#include "xact/xact.h"
+
+/* For one thread. It caches pages, and keeps no file open. Cheap enough to make for each table. */
+typedef struct Visibility Visibility;
+
+MUST_USE Status visibility_create(const Transactions *transactions, Visibility **visibility);
+void visibility_free(Visibility *visibility);
+
+/*
+ * The XID with the epoch that puts it nearest to nextXid. The special XIDs stay as they are, and
+ * one that would lie before the first epoch becomes FIRST_NORMAL_XID.
+ */
+static inline FullXid
+xid_widen(FullXid next_xid, Xid xid)
+{
+    uint32_t behind = (Xid) next_xid - xid;
+
+    if (xid < FIRST_NORMAL_XID)
+        return xid;
+    if (xid_precedes((Xid) next_xid, xid))
+        return next_xid + (uint32_t) -behind;
+    return behind < next_xid ? next_xid - behind : FIRST_NORMAL_XID;
+}
+
+typedef enum XidStatus
+{
+    XID_COMMITTED,  /* the frozen and bootstrap XIDs too */
+    XID_ABORTED,    /* or crashed; INVALID_XID too */
+    XID_IN_PROGRESS /* prepared, or a subtransaction of one that is; or undecided, see above */
+} XidStatus;
+
+MUST_USE Status xid_status(Visibility *visibility, Xid xid, XidStatus *status);
+
+typedef struct MultiMember
+{
+    Xid xid;
+    MemberMode mode;
+} MultiMember;
+
+/*
+ * *members holds until the next call on "visibility". A multixact outside [oldestMulti, nextMulti)
+ * is ERR_DAMAGE. On a cluster that was not cleanly stopped, *count is 0 if they cannot be told.
+ */
+MUST_USE Status multi_members(Visibility *visibility, MultiXactId multi,
+                              const MultiMember **members, size_t *count);
+
+/*
+ * xmax, or the member of its multixact that updated the tuple, whatever became of it. INVALID_XID
+ * if xmax is hinted invalid or only locks.
+ */
+MUST_USE Status tuple_updater(Visibility *visibility, const uint8_t *tuple, Xid *updater);
+
+typedef enum TupleState
+{
+    TUPLE_DEAD,
+    TUPLE_RECENTLY_DEAD,
+    TUPLE_LIVE,
+    TUPLE_INSERT_IN_PROGRESS,
+    TUPLE_DELETE_IN_PROGRESS
+} TupleState;
+
+typedef struct Verdict
+{
+    TupleState state;
+
+    /*
+     * The deleter of a tuple that is recently dead, being deleted, or dead by a committed delete;
+     * the inserter of one being inserted; otherwise INVALID_XID.
+     */
+    Xid xid;
+
+    /* The bits that the server would now add to t_infomask. Setting them is optional. */
+    uint16_t hints;
+} Verdict;
+
+/* As HeapTupleSatisfiesVacuum. "horizon" is from transactions_horizon(). Reads only the header. */
+MUST_USE Status tuple_judge(Visibility *visibility, const uint8_t *tuple, FullXid horizon,
+                            Verdict *verdict);
+
+/*
+ * What to blame for a recently dead tuple: the holder that sets the horizon, which is the first
+ * that must go. NULL if there is none. Arguments as for transactions_horizon().
+ */
+const Holder *transactions_keeper(const Transactions *transactions, Oid database, bool is_catalog,
+                                  Xid deleter);
+
+#endif
