@@ -31,7 +31,8 @@ MUST_USE Status settings_locate(const char *path, char **data_directory, char **
 
 /*
  * Fails only for lack of memory. *problem is OK, or says why the configuration is not known in
- * full: a file is missing, unreadable or malformed, or postgresql.conf is empty. The caller owns it.
+ * full: a file is missing, unreadable or malformed, or postgresql.conf is empty. The caller owns
+ * it.
  */
 MUST_USE Status settings_load(const char *data_directory, const char *config_file,
                               Settings **settings, Status *problem);
