@@ -1,0 +1,308 @@
+package Reltool::System;
+
+# Scratch space, files and child processes.
+#
+# PostgreSQL does not run as root. When the tests do, the test process stays root, so that it can
+# read the checkout, while its children and all scratch files belong to an unprivileged user.
+
+use strict;
+use warnings;
+
+use Carp qw(croak);
+use Cwd qw(abs_path);
+use Digest::MD5;
+use Exporter qw(import);
+use File::Basename qw(basename dirname);
+use File::Find qw(find);
+use File::Spec;
+use File::Temp qw(tempdir);
+use IPC::Run;
+use POSIX ();
+use Time::HiRes qw(sleep time);
+
+our @EXPORT_OK = qw(
+  checkout is_root scratch_dir stage give_away make_dir
+  read_file write_file append_file read_bytes write_bytes copy_tree remove_tree fingerprint
+  spawn finish run_command run_or_die start_daemon stop_daemon daemon_runs wait_until
+);
+
+my $CHECKOUT = abs_path(dirname(__FILE__) . '/../../..');
+my $TIMEOUT  = $ENV{RELTOOL_TIMEOUT} || 300;
+my $MAIN_PID = $$;
+
+my ($scratch_root, %names_used, %staged, %daemons, %children);
+
+sub checkout { return $CHECKOUT }
+sub is_root  { return $> == 0 }
+
+# The name, UID and GID of the user who runs servers when the tests run as root.
+sub _owner {
+    for my $name ($ENV{RELTOOL_USER} || qw(postgres nobody)) {
+        my ($uid, $gid) = (getpwnam $name)[ 2, 3 ];
+        return ($name, $uid, $gid) if $uid;
+    }
+    croak 'found no unprivileged user: name one in RELTOOL_USER';
+}
+
+sub give_away {
+    my @paths = @_;
+    return if !is_root();
+    my (undef, $uid, $gid) = _owner();
+    POSIX::lchown($uid, $gid, $_) or croak "chown $_: $!" for @paths;
+    return;
+}
+
+sub make_dir {
+    my ($path) = @_;
+    return $path if -d $path;
+    make_dir(dirname($path));
+    mkdir $path, oct 700 or croak "mkdir $path: $!";
+    give_away($path);
+    return $path;
+}
+
+sub _scratch_root {
+    if (!$scratch_root) {
+        $scratch_root = abs_path(tempdir('reltool-XXXXXX', DIR => File::Spec->tmpdir));
+        give_away($scratch_root);
+    }
+    return $scratch_root;
+}
+
+# A new, empty directory that is removed when the test ends.
+sub scratch_dir {
+    my ($name) = @_;
+    $name //= 'tmp';
+    return make_dir(_scratch_root() . "/$name" . ++$names_used{$name});
+}
+
+# A path to the given file that the unprivileged user can read and execute.
+sub stage {
+    my ($path) = @_;
+    return abs_path($path) if !is_root();
+    return $staged{$path} //= do {
+        my $copy = write_file(scratch_dir('staged') . '/' . basename($path), read_file($path));
+        chmod oct 755, $copy or croak "chmod $copy: $!";
+        $copy;
+    };
+}
+
+sub read_file {
+    my ($path) = @_;
+    open my $file, '<:raw', $path or croak "open $path: $!";
+    my $content = do { local $/ = undef; <$file> };
+    close $file or croak "close $path: $!";
+    return $content // q{};
+}
+
+sub _put {
+    my ($mode, $path, $content) = @_;
+    my $is_new = !-e $path;
+    open my $file, $mode, $path or croak "open $path: $!";
+    print {$file} $content;
+    close $file or croak "write $path: $!";
+    if ($is_new) {
+        chmod oct 600, $path or croak "chmod $path: $!";
+        give_away($path);
+    }
+    return $path;
+}
+
+sub write_file  { my ($path, $content) = @_; return _put('>:raw',  $path, $content) }
+sub append_file { my ($path, $content) = @_; return _put('>>:raw', $path, $content) }
+
+sub read_bytes {
+    my ($path, $offset, $length) = @_;
+    open my $file, '<:raw', $path or croak "open $path: $!";
+    sysseek $file, $offset, 0 or croak "seek $path: $!";
+    my $bytes;
+    my $got = sysread $file, $bytes, $length;
+    croak "$path has no $length bytes at $offset" if ($got // -1) != $length;
+    close $file or croak "close $path: $!";
+    return $bytes;
+}
+
+sub write_bytes {
+    my ($path, $offset, $bytes) = @_;
+    open my $file, '+<:raw', $path or croak "open $path: $!";
+    sysseek $file, $offset, 0 or croak "seek $path: $!";
+    (syswrite($file, $bytes) // -1) == length $bytes or croak "write $path: $!";
+    close $file or croak "close $path: $!";
+    return;
+}
+
+sub copy_tree {
+    my ($from, $to) = @_;
+    system('cp', '-a', '--reflink=never', $from, $to) == 0 or croak "could not copy $from to $to";
+    return;
+}
+
+sub remove_tree {
+    my @paths = grep { -e || -l } @_;
+    return if !@paths;
+
+    # A test may have taken its own permissions away.
+    system 'chmod', '-R', 'u+rwX', grep { !-l } @paths if !is_root() && grep { !-l } @paths;
+    system('rm', '-rf', @paths) == 0 or croak "could not remove @paths";
+    return;
+}
+
+# Maps each path under $dir, also behind links to directories, to its mode and a digest of its
+# content. Compare two with is_deeply, which then names the file that differs.
+sub fingerprint {
+    my ($dir) = @_;
+    my %print;
+    my $visit = sub {
+        my $name = substr $_, length($dir) + 1;
+        return if $name eq q{} || $name eq q{.};
+        $name =~ s{^\./}{};
+        my $mode = sprintf '%o', (lstat)[2];
+        if (-l _) {
+            $print{$name} = 'link';
+            my $behind = -d $_ ? fingerprint($_) : {};
+            $print{"$name/$_"} = $behind->{$_} for keys %{$behind};
+        }
+        elsif (-f _) {
+            $print{$name} = "$mode " . (-s _ || 0) . q{ } . Digest::MD5::md5_hex(read_file($_));
+        }
+        else {
+            $print{$name} = $mode;
+        }
+    };
+    find({ wanted => $visit, no_chdir => 1 }, "$dir/.");
+    return \%print;
+}
+
+# What a child does between fork and exec.
+sub _prepare_child {
+    my ($options) = @_;
+    ## no critic (RequireLocalizedPunctuationVars)
+    delete @ENV{ grep { /^(?:PG(?!_BINDIR)|PSQL|LANG|LC_)/ } keys %ENV };
+    %ENV = (%ENV, LC_ALL => 'C', HOME => $scratch_root, %{ $options->{env} // {} });
+    delete @ENV{ grep { !defined $ENV{$_} } keys %ENV };
+    $SIG{$_} = 'DEFAULT' for qw(INT TERM HUP PIPE);
+    if (is_root() && !$options->{as_root}) {
+        my ($name, $uid, $gid) = _owner();
+        @ENV{qw(USER LOGNAME)} = ($name, $name);
+        $) = "$gid $gid";
+        POSIX::setgid($gid) or croak "setgid: $!";
+        POSIX::setuid($uid) or croak "setuid: $!";
+    }
+    ## use critic
+    chdir($options->{cwd} // $scratch_root) or croak "chdir: $!";
+    return;
+}
+
+# Starts a command and returns a handle with {pid}, for finish(). Options: env (a hash), stdin (a
+# string, or a reference to one that is fed as it grows), cwd, as_root, timeout (seconds).
+sub spawn {
+    my ($command, %options) = @_;
+    _scratch_root();
+    my $child = { command => "@{$command}", stdout => q{}, stderr => q{} };
+    my $stdin = ref $options{stdin} ? $options{stdin} : \($options{stdin} // q{});
+    $child->{timer} =
+      IPC::Run::timeout($options{timeout} // $TIMEOUT, exception => "timed out: @{$command}");
+    $child->{harness} = IPC::Run::start(
+        [ @{$command} ], init => sub { _prepare_child(\%options) },
+        '<', $stdin, '>', \$child->{stdout}, '2>', \$child->{stderr}, $child->{timer}
+    );
+    $child->{pid} = $child->{harness}{KIDS}[0]{PID};
+    return $children{ $child->{pid} } = $child;
+}
+
+# Waits for a spawned command. Returns {exit, signal, stdout, stderr}; death by a signal gives
+# the exit status that a shell would report.
+sub finish {
+    my ($child) = @_;
+    $child->{harness}->finish;
+    delete $children{ $child->{pid} };
+    my $status = ($child->{harness}->full_results)[0];
+    my $signal = $status & 127;
+    return {
+        exit   => $signal ? 128 + $signal : $status >> 8,
+        signal => $signal,
+        map { $_ => $child->{$_} } qw(command stdout stderr),
+    };
+}
+
+sub run_command {
+    my ($command, %options) = @_;
+    return finish(spawn($command, %options));
+}
+
+# Returns the standard output.
+sub run_or_die {
+    my ($command, %options) = @_;
+    my $result = run_command($command, %options);
+    croak "\"@{$command}\" exited with $result->{exit}:\n$result->{stdout}$result->{stderr}"
+      if $result->{exit};
+    return $result->{stdout};
+}
+
+# Starts a long-lived child that writes to $log, and returns its PID.
+sub start_daemon {
+    my ($command, $log, %options) = @_;
+    append_file($log, q{});
+    my $pid = fork // croak "fork: $!";
+    if (!$pid) {
+        eval {
+            open STDIN,  '<',  File::Spec->devnull or croak "stdin: $!";
+            open STDOUT, '>>', $log                or croak "$log: $!";
+            open STDERR, '>&', \*STDOUT            or croak "stderr: $!";
+            _prepare_child(\%options);
+            exec { $command->[0] } @{$command} or croak "exec $command->[0]: $!";
+        } or print {*STDERR} $@;
+        POSIX::_exit(127);
+    }
+    $daemons{$pid} = 1;
+    return $pid;
+}
+
+sub daemon_runs {
+    my ($pid) = @_;
+    local $? = 0;
+    delete $daemons{$pid} if $daemons{$pid} && waitpid($pid, POSIX::WNOHANG()) != 0;
+    return exists $daemons{$pid};
+}
+
+sub stop_daemon {
+    my ($pid, $signal) = @_;
+    return if !daemon_runs($pid);
+    kill $signal, $pid;
+    wait_until("process $pid to end", sub { !daemon_runs($pid) });
+    return;
+}
+
+# Polls until the code returns true, and returns that value.
+sub wait_until {
+    my ($what, $code) = @_;
+    my $started = time;
+    my $value;
+    until ($value = $code->()) {
+        my $waited = time - $started;
+        croak "timed out waiting for $what" if $waited > $TIMEOUT;
+        sleep 0.002 + $waited / 20;
+    }
+    return $value;
+}
+
+## no critic (RequireLocalizedPunctuationVars)
+$SIG{$_} = sub { exit 1 } for qw(INT TERM HUP PIPE);
+## use critic
+
+END {
+    if ($$ == $MAIN_PID) {
+        local $? = 0;
+        local @SIG{qw(INT TERM HUP PIPE)} = ('IGNORE') x 4;
+        for my $pid (keys %children) {
+            next if waitpid($pid, POSIX::WNOHANG()) != 0;
+            kill 'KILL', $pid;
+            waitpid $pid, 0;
+        }
+        stop_daemon($_, 'QUIT') for keys %daemons;
+        if    ($scratch_root && $ENV{RELTOOL_KEEP}) { print {*STDERR} "# kept $scratch_root\n" }
+        elsif ($scratch_root)                       { remove_tree($scratch_root) }
+    }
+}
+
+1;
