@@ -1,0 +1,262 @@
+#include "format/wal_records.h"
+
+#include "format/page.h"
+
+enum
+{
+    RM_XLOG = 0,
+    RM_XACT = 1,
+    RM_SMGR = 2,
+    RM_CLOG = 3,
+    RM_STANDBY = 8,
+    RM_BTREE = 11,
+    RM_COMMIT_TS = 18
+};
+
+#define XLOG_CHECKPOINT_SHUTDOWN 0x00
+#define XLOG_FPI 0xB0
+#define XLOG_XACT_COMMIT_WITH_INFO 0x80
+#define XLOG_SMGR_TRUNCATE 0x20
+#define XLOG_SMGR_UNUSED 0xF0
+#define XLOG_ZERO_PAGE 0x00
+#define XLOG_STANDBY_LOCK 0x00
+#define XLOG_BTREE_REUSE_PAGE 0xD0
+#define XLR_SPECIAL_REL_UPDATE 0x01
+
+#define BLOCK_ID_DATA_SHORT 255
+#define BLOCK_ID_DATA_LONG 254
+#define BLOCK_HAS_IMAGE 0x10
+#define IMAGE_HAS_HOLE 0x01
+
+#define TRUNCATE_ALL_FORKS 0x0007
+
+#define XINFO_HAS_DATABASE (UINT32_C(1) << 0)
+#define XINFO_HAS_INVALIDATIONS (UINT32_C(1) << 3)
+#define XINFO_HAS_LOCKS (UINT32_C(1) << 6)
+#define XINFO_UPDATE_RELCACHE_FILE (UINT32_C(1) << 30)
+
+#define MESSAGE_CATALOG 0xFF
+#define MESSAGE_RELCACHE 0xFE
+
+#define SECONDS_TO_2000 INT64_C(946684800)
+
+static uint8_t *
+grow(WalRecord *record, uint32_t length)
+{
+    record->head_length += length;
+    return record->head + record->head_length - length;
+}
+
+static void
+add_u8(WalRecord *record, unsigned value)
+{
+    *grow(record, 1) = (uint8_t) value;
+}
+
+static void
+add_u16(WalRecord *record, uint32_t value)
+{
+    put_u16(grow(record, 2), (uint16_t) value);
+}
+
+static void
+add_u32(WalRecord *record, uint32_t value)
+{
+    put_u32(grow(record, 4), value);
+}
+
+static void
+add_u64(WalRecord *record, uint64_t value)
+{
+    put_u64(grow(record, 8), value);
+}
+
+static void
+add_locator(WalRecord *record, RelLocator locator)
+{
+    add_u32(record, locator.tablespace);
+    add_u32(record, locator.database);
+    add_u32(record, locator.filenode);
+}
+
+static void
+begin(WalRecord *record, uint8_t manager, uint8_t info)
+{
+    record->manager = manager;
+    record->info = info;
+    record->head_length = 0;
+    record->npieces = 0;
+}
+
+/* Turns what was added into the record's main data, by putting its length in front. */
+static void
+end_main_data(WalRecord *record)
+{
+    uint32_t length = record->head_length;
+    bool is_short = length <= UINT8_MAX;
+
+    memmove(record->head + (is_short ? 2 : 5), record->head, length);
+    record->head_length = 0;
+    add_u8(record, is_short ? BLOCK_ID_DATA_SHORT : BLOCK_ID_DATA_LONG);
+    if (is_short)
+        add_u8(record, length);
+    else
+        add_u32(record, length);
+    record->head_length += length;
+}
+
+uint32_t
+wal_record_length(const WalRecord *record)
+{
+    uint32_t length = WAL_RECORD_HEADER_SIZE + record->head_length;
+
+    for (unsigned i = 0; i < record->npieces; i++)
+        length += record->pieces[i].length;
+    return length;
+}
+
+void
+wal_images_begin(WalRecord *record)
+{
+    begin(record, RM_XLOG, XLOG_FPI);
+}
+
+void
+wal_images_add(WalRecord *record, const Layout *layout, const WalImage *image)
+{
+    bool compressed = image->compressed.length > 0;
+    uint32_t hole_at = image->hole > 0 ? page_lower(image->page) : 0;
+    WalPiece *pieces = record->pieces + record->npieces;
+
+    if (compressed)
+    {
+        pieces[0] = image->compressed;
+        pieces[1] = (WalPiece){image->page, 0};
+    }
+    else
+    {
+        pieces[0] = (WalPiece){image->page, hole_at};
+        pieces[1] = (WalPiece){image->page + hole_at + image->hole,
+                               layout->block_size - hole_at - image->hole};
+    }
+
+    add_u8(record, record->npieces / 2);
+    add_u8(record, image->fork | BLOCK_HAS_IMAGE);
+    add_u16(record, 0);
+    add_u16(record, pieces[0].length + pieces[1].length);
+    add_u16(record, hole_at);
+    add_u8(record, layout->version->wal_image_apply | (image->hole > 0 ? IMAGE_HAS_HOLE : 0U) |
+                       (compressed ? layout->version->wal_image_lz4 : 0U));
+    if (compressed && image->hole > 0)
+        add_u16(record, image->hole);
+    add_locator(record, image->locator);
+    add_u32(record, image->block);
+    record->npieces += 2;
+}
+
+void
+wal_truncate_record(WalRecord *record, RelLocator locator, BlockNumber nblocks)
+{
+    begin(record, RM_SMGR, XLOG_SMGR_TRUNCATE | XLR_SPECIAL_REL_UPDATE);
+    add_u32(record, nblocks);
+    add_locator(record, locator);
+    add_u32(record, TRUNCATE_ALL_FORKS);
+    end_main_data(record);
+}
+
+/* Replay of B-tree's page-reuse record resolves the conflict and looks at no page. */
+void
+wal_conflict_record(WalRecord *record, const Version *version, RelLocator locator,
+                    FullXid newest_removed, bool is_catalog)
+{
+    begin(record, RM_BTREE, XLOG_BTREE_REUSE_PAGE);
+    add_locator(record, locator);
+    add_u32(record, 0);
+    if (version->wal_conflict_full_xid)
+        add_u64(record, newest_removed);
+    else
+        add_u32(record, (Xid) newest_removed);
+    if (version->wal_conflict_catalog_flag)
+        add_u8(record, is_catalog);
+    end_main_data(record);
+}
+
+void
+wal_lock_record(WalRecord *record, Xid xid, Oid database, const Oid *relations, unsigned count)
+{
+    begin(record, RM_STANDBY, XLOG_STANDBY_LOCK);
+    add_u32(record, count);
+    for (unsigned i = 0; i < count; i++)
+    {
+        add_u32(record, xid);
+        add_u32(record, database);
+        add_u32(record, relations[i]);
+    }
+    end_main_data(record);
+}
+
+void
+wal_commit_record(WalRecord *record, const WalCommit *commit)
+{
+    begin(record, RM_XACT, XLOG_XACT_COMMIT_WITH_INFO);
+    add_u64(record, ((uint64_t) commit->time - SECONDS_TO_2000) * 1000000);
+    add_u32(record, XINFO_HAS_DATABASE | XINFO_HAS_INVALIDATIONS | XINFO_HAS_LOCKS |
+                        (commit->catalogs_changed ? XINFO_UPDATE_RELCACHE_FILE : 0));
+    add_u32(record, commit->database);
+    add_u32(record, commit->tablespace);
+    add_u32(record, commit->ninvalidations);
+    for (unsigned i = 0; i < commit->ninvalidations; i++)
+    {
+        const Invalidation *invalidation = &commit->invalidations[i];
+        uint8_t *message = memset(grow(record, WAL_INVALIDATION_SIZE), 0, WAL_INVALIDATION_SIZE);
+
+        message[0] = invalidation->kind == INVALIDATE_CATALOG ? MESSAGE_CATALOG : MESSAGE_RELCACHE;
+        put_u32(message + 4, commit->database);
+        put_u32(message + 8, invalidation->relation);
+    }
+    end_main_data(record);
+}
+
+void
+wal_zero_page_record(WalRecord *record, const Version *version, XidLog log, uint32_t page)
+{
+    begin(record, log == XID_LOG_STATUS ? RM_CLOG : RM_COMMIT_TS, XLOG_ZERO_PAGE);
+    if (version->wal_long_slru_page)
+        add_u64(record, page);
+    else
+        add_u32(record, page);
+    end_main_data(record);
+}
+
+void
+wal_barrier_record(WalRecord *record)
+{
+    static const char note[] = "pg_reltool --wal=skip";
+
+    begin(record, RM_SMGR, XLOG_SMGR_UNUSED | XLR_SPECIAL_REL_UPDATE);
+    memcpy(grow(record, sizeof(note)), note, sizeof(note));
+    end_main_data(record);
+}
+
+void
+wal_checkpoint_record(WalRecord *record, const Version *version, const Checkpoint *checkpoint)
+{
+    begin(record, RM_XLOG, XLOG_CHECKPOINT_SHUTDOWN);
+    checkpoint_encode(version, checkpoint, grow(record, CHECKPOINT_SIZE));
+    end_main_data(record);
+}
+
+bool
+wal_checkpoint_parse(const Version *version, const uint8_t record[WAL_CHECKPOINT_RECORD_SIZE],
+                     Checkpoint *checkpoint)
+{
+    WalRecordHeader header = wal_record_header_parse(record);
+    const uint8_t *body = record + WAL_RECORD_HEADER_SIZE;
+
+    if (header.length != WAL_CHECKPOINT_RECORD_SIZE || header.manager != RM_XLOG ||
+        (header.info & 0xF0) != XLOG_CHECKPOINT_SHUTDOWN || body[0] != BLOCK_ID_DATA_SHORT ||
+        body[1] != CHECKPOINT_SIZE || !wal_record_is_whole(record, header.length))
+        return false;
+    checkpoint_parse(version, body + 2, checkpoint);
+    return true;
+}
