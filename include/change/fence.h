@@ -1,6 +1,15 @@
 /*
  * The two fences that keep the server and its tools off a cluster that is being changed: a word in
  * PG_VERSION, and state 0 in pg_control. Both are written in place and need no free space.
+ *
+ * No file system changes a file's bytes and its size in one step. So PG_VERSION goes, each way,
+ * through FENCE_STUB, the word's first three bytes, which has the size of "15\n":
+ *
+ *     "15\n"  <->  "0-u"  <->  the note, one sector
+ *
+ * Every state on the way is thus either the exact original or refused by the server. The note is
+ * whole before pg_control is fenced and until it is lifted, so a cluster with part of a note and
+ * an unfenced pg_control needs only fence_lift_version().
  */
 #ifndef CHANGE_FENCE_H
 #define CHANGE_FENCE_H
@@ -21,7 +30,10 @@ typedef struct FenceNote
 /* Of a fenced cluster. ERR_DAMAGE if a cut left only part of the note. */
 MUST_USE Status fence_read(const Cluster *cluster, FenceNote *note);
 
-/* Writes or replaces the note in PG_VERSION, durably. */
+/*
+ * Writes or replaces the note in PG_VERSION, durably. ERR_USAGE, before any change, if the path
+ * holds a newline.
+ */
 MUST_USE Status fence_raise_version(Files *files, const Cluster *cluster, const FenceNote *note);
 
 /*
@@ -30,10 +42,16 @@ MUST_USE Status fence_raise_version(Files *files, const Cluster *cluster, const 
  */
 MUST_USE Status fence_raise_control(Files *files, const Cluster *cluster);
 
+/* Whether "control" is what fence_raise_control() makes of "original". */
+bool fence_control_matches(const Control *control, const uint8_t original[CONTROL_SIZE]);
+
 /* Writes pg_control, durably. This is the moment at which a run takes effect. */
 MUST_USE Status fence_lift_control(Files *files, const uint8_t control[CONTROL_SIZE]);
 
 /* Puts the major version back into PG_VERSION, durably. The file is never empty on the way. */
 MUST_USE Status fence_lift_version(Files *files, const Cluster *cluster);
+
+/* The refusal for a fenced cluster, which says how to go on. */
+MUST_USE NEVER_NULL Status fence_refusal(const Cluster *cluster);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct Files Files;
 /* Keeps at most a few dozen files open, however many are changed between syncs. */
 MUST_USE Status files_open(const Cluster *cluster, bool no_sync, Files **files);
 
-/* Closes without syncing. */
+/* Closes without syncing. NULL is allowed. */
 MUST_USE Status files_close(Files *files);
 
 /* Writes all the bytes into an existing file. */
@@ -30,6 +30,7 @@ MUST_USE Status files_extend(Files *files, const char *path, uint64_t size);
 /* Shortens a file. One that is absent or no longer than that is left alone. */
 MUST_USE Status files_truncate(Files *files, const char *path, uint64_t size);
 
+/* Syncs the file first if it was changed. Nobody else may be using either name. */
 MUST_USE Status files_rename(Files *files, const char *from, const char *to);
 
 /* An absent file is no error. */
@@ -43,5 +44,12 @@ MUST_USE Status files_sync_one(Files *files, const char *path);
 
 /* Makes every finished change durable, those of directories too. */
 MUST_USE Status files_sync(Files *files);
+
+/* For a file of this program's own that is already open. "path" is for messages. */
+MUST_USE Status write_fully(int fd, const char *path, uint64_t offset, const void *data,
+                            size_t length);
+
+/* Likewise: appends allocated zeros to a file of "from" bytes, until it has "to". */
+MUST_USE Status allocate_zeros(int fd, const char *path, uint64_t from, uint64_t to);
 
 #endif

@@ -14,6 +14,9 @@ typedef struct Guard Guard;
  */
 MUST_USE Status guard_take(Cluster *cluster, const ChangeOptions *options, Guard **guard);
 
+/* Refuses a pg_control that cannot be used. */
+MUST_USE Status guard_require_control(const Cluster *cluster);
+
 /* Refuses all but a cleanly shut down primary with a sound pg_control and no fence. */
 MUST_USE Status guard_require_shut_down(const Cluster *cluster);
 
@@ -24,10 +27,20 @@ MUST_USE Status guard_require_shut_down(const Cluster *cluster);
 MUST_USE Status guard_require_headroom(const Cluster *cluster, const char *directory,
                                        uint64_t bytes, bool *copies_on_write);
 
-/* Holds postmaster.pid as a single-user server does. Works with no free block. */
+/*
+ * Holds postmaster.pid as a single-user server does, or refuses if a server has made one since
+ * guard_take(). Works with no free block. A kill can leave the file empty, which stops a server for
+ * good, so it is held only while PG_VERSION is fenced.
+ */
 MUST_USE Status guard_hold_pid_file(Guard *guard);
+
+/* Removes the PID file durably: the one held, or one that a killed run left. */
+MUST_USE Status guard_drop_pid_file(Guard *guard);
 
 /* Removes the PID file if it is held, and drops the flock. NULL is allowed. */
 MUST_USE Status guard_release(Guard *guard);
+
+/* Whether a pg_reltool is changing the cluster at this moment. */
+bool guard_is_taken(const Cluster *cluster);
 
 #endif

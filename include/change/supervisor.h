@@ -1,0 +1,17 @@
+/* Programs that restart, rewind or re-clone a stopped server by themselves. */
+#ifndef CHANGE_SUPERVISOR_H
+#define CHANGE_SUPERVISOR_H
+
+#include "cluster/cluster.h"
+
+typedef struct Supervisor
+{
+    const char *name;
+    const char *evidence; /* a sentence */
+    const char *pause;    /* how to pause it: a sentence without its full stop */
+} Supervisor;
+
+/* The one whose traces the cluster bears, or NULL. */
+const Supervisor *supervisor_find(const Cluster *cluster);
+
+#endif

@@ -1,0 +1,161 @@
+#include "change/fence.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "storage/file.h"
+
+#define VERSION_PATH "PG_VERSION"
+#define NOTE_SIZE 512
+#define STUB_SIZE 3
+
+static Status
+read_start(const Cluster *cluster, const char *path, void *buffer, size_t size, size_t *got)
+{
+    int fd;
+
+    TRY(file_open(cluster->storage.directory, path, &fd, NULL));
+    Status status = file_read_some(fd, path, buffer, size, 0, got);
+    file_close(fd);
+    return status;
+}
+
+/* Copies the rest of the line that starts with "key", and moves on to the next. */
+static bool
+take_line(const char **text, const char *key, char *value, size_t size)
+{
+    if (strncmp(*text, key, strlen(key)) != 0)
+        return false;
+
+    const char *start = *text + strlen(key);
+    size_t length = strcspn(start, "\n");
+    if (length >= size || start[length] != '\n')
+        return false;
+    memcpy(value, start, length);
+    value[length] = '\0';
+    *text = start + length + 1;
+    return true;
+}
+
+Status
+fence_read(const Cluster *cluster, FenceNote *note)
+{
+    char buffer[NOTE_SIZE + 1] = {0};
+    const char *text = buffer;
+    char nothing[1];
+    char run[17];
+    size_t got;
+
+    memset(note, 0, sizeof(*note));
+    TRY(read_start(cluster, VERSION_PATH, buffer, NOTE_SIZE, &got));
+    if (got != NOTE_SIZE || !take_line(&text, FENCE_WORD, nothing, sizeof(nothing)) ||
+        !take_line(&text, "command ", note->command, sizeof(note->command)) ||
+        !take_line(&text, "run ", run, sizeof(run)) || strspn(run, "0123456789abcdef") != 16 ||
+        !take_line(&text, "file ", note->path, sizeof(note->path)))
+    {
+        memset(note, 0, sizeof(*note));
+        return fail(ERR_DAMAGE, "file \"%s\" does not hold the whole note of a run", VERSION_PATH);
+    }
+    note->run_id = strtoull(run, NULL, 16);
+    return OK;
+}
+
+static Status
+write_durably(Files *files, const char *path, const void *data, size_t length)
+{
+    TRY(files_write(files, path, 0, data, length));
+    return files_sync_one(files, path);
+}
+
+Status
+fence_raise_version(Files *files, const Cluster *cluster, const FenceNote *note)
+{
+    char text[NOTE_SIZE];
+
+    (void) cluster;
+    if (strchr(note->path, '\n'))
+        return fail(ERR_USAGE, "path \"%s\" holds a newline", note->path);
+
+    /* Always a whole sector, so that replacing a note does not change the file's size. */
+    int length = snprintf(text, sizeof(text), "%s\ncommand %s\nrun %016" PRIx64 "\nfile %s\n",
+                          FENCE_WORD, note->command, note->run_id, note->path);
+    memset(text + length, ' ', sizeof(text) - (size_t) length);
+    text[NOTE_SIZE - 1] = '\n';
+
+    TRY(write_durably(files, VERSION_PATH, text, STUB_SIZE));
+    return write_durably(files, VERSION_PATH, text, sizeof(text));
+}
+
+static void
+encode_fenced(const Control *control, uint8_t bytes[CONTROL_SIZE])
+{
+    Control fenced = *control;
+
+    fenced.state = STATE_STARTING_UP;
+    control_encode(&fenced, bytes);
+}
+
+Status
+fence_raise_control(Files *files, const Cluster *cluster)
+{
+    uint8_t bytes[CONTROL_SIZE];
+    size_t got;
+
+    TRY(read_start(cluster, CONTROL_PATH, bytes, sizeof(bytes), &got));
+    if (got != sizeof(bytes) || memcmp(bytes, cluster->control.bytes, sizeof(bytes)) != 0)
+        return with_hint(fail(ERR_REFUSED, "file \"%s\" changed after it was read", CONTROL_PATH),
+                         "Stop whatever else is using the cluster, and try again.");
+    encode_fenced(&cluster->control, bytes);
+    return write_durably(files, CONTROL_PATH, bytes, sizeof(bytes));
+}
+
+bool
+fence_control_matches(const Control *control, const uint8_t original[CONTROL_SIZE])
+{
+    uint8_t bytes[CONTROL_SIZE];
+    Control parsed;
+    Status status = control_parse(original, &parsed);
+
+    if (status != OK)
+    {
+        error_free(status);
+        return false;
+    }
+    encode_fenced(&parsed, bytes);
+    return memcmp(bytes, control->bytes, sizeof(bytes)) == 0;
+}
+
+Status
+fence_lift_control(Files *files, const uint8_t control[CONTROL_SIZE])
+{
+    return write_durably(files, CONTROL_PATH, control, CONTROL_SIZE);
+}
+
+Status
+fence_lift_version(Files *files, const Cluster *cluster)
+{
+    char text[16];
+
+    if (cluster->control_error != OK)
+        return error_copy(cluster->control_error);
+    size_t length =
+        (size_t) snprintf(text, sizeof(text), "%u\n", cluster->control.layout.version->major);
+
+    TRY(files_truncate(files, VERSION_PATH, length));
+    TRY(files_sync_one(files, VERSION_PATH));
+    return write_durably(files, VERSION_PATH, text, length);
+}
+
+Status
+fence_refusal(const Cluster *cluster)
+{
+    Status refusal = fail(ERR_REFUSED, "an earlier run on this cluster is unfinished");
+    FenceNote note;
+    Status status = fence_read(cluster, &note);
+
+    if (status == OK)
+        refusal = with_detail(refusal, "It was \"%s\". The server will not start until it is done.",
+                              note.command);
+    error_free(status);
+    return with_hint(refusal, "Run \"pg_reltool resume -D %s\".", cluster->path);
+}

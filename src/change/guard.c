@@ -1,0 +1,422 @@
+#include "change/guard.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/utsname.h>
+#include <sys/vfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "change/fence.h"
+#include "change/liveness.h"
+#include "change/supervisor.h"
+#include "storage/file.h"
+
+/* "status" holds the lock for a moment, and a process that was just killed may not be gone yet. */
+#define LOCK_TRIES 20
+#define LOCK_PAUSE_NS 10000000
+
+struct Guard
+{
+    const Cluster *cluster;
+    int lock; /* the data directory, opened anew so that closing it drops the flock */
+    bool no_sync;
+    bool holds_pid_file;
+    LivenessReport found;
+};
+
+static Status
+become_owner(const Cluster *cluster, bool dry_run)
+{
+    if (geteuid() == cluster->owner || (geteuid() != 0 && dry_run))
+        return OK;
+    if (geteuid() != 0)
+        return with_hint(
+            with_detail(fail(ERR_REFUSED, "data directory \"%s\" is another user's", cluster->path),
+                        "Files made by anyone else would be of no use to the server."),
+            "Run pg_reltool as its owner (user ID %u), or as root.", (unsigned) cluster->owner);
+
+    /* A user namespace may forbid setgroups(), and then has no groups worth dropping. */
+    if ((setgroups(1, &cluster->group) != 0 && errno != EPERM) || setgid(cluster->group) != 0 ||
+        setuid(cluster->owner) != 0)
+        return with_hint(fail_errno(ERR_REFUSED, "could not become the data directory's owner"),
+                         "Run pg_reltool as user ID %u.", (unsigned) cluster->owner);
+    return OK;
+}
+
+static Status
+take_lock(Guard *guard, bool shared)
+{
+    TRY(directory_open(guard->cluster->storage.directory, ".", &guard->lock));
+    for (int tries = 1; flock(guard->lock, (shared ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0; tries++)
+    {
+        if (errno != EWOULDBLOCK && errno != EINTR)
+            return fail_errno(ERR_REFUSED, "could not lock directory \"%s\"", guard->cluster->path);
+        if (tries == LOCK_TRIES)
+            return with_hint(fail(ERR_REFUSED, "another pg_reltool is working on this cluster"),
+                             "Wait until it ends. \"pg_reltool status\" says what it is doing.");
+        nanosleep(&(struct timespec){.tv_nsec = LOCK_PAUSE_NS}, NULL);
+    }
+    return OK;
+}
+
+bool
+guard_is_taken(const Cluster *cluster)
+{
+    int fd = openat(cluster->storage.directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool taken = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+
+    file_close(fd);
+    return taken;
+}
+
+static Status
+require_no_server(Guard *guard, bool assume_stopped)
+{
+    const LivenessReport *found = &guard->found;
+
+    TRY(liveness_probe(guard->cluster, &guard->found));
+    if (found->liveness == SERVER_RUNNING)
+        return with_hint(
+            with_detail(fail(ERR_REFUSED, "a server is running in \"%s\"", guard->cluster->path),
+                        "%s", found->evidence),
+            "Stop it cleanly first, as with \"pg_ctl stop -m fast\".");
+    if (found->liveness == SERVER_UNKNOWN && !assume_stopped)
+        return with_hint(with_detail(fail(ERR_REFUSED, "a server may be running in \"%s\"",
+                                          guard->cluster->path),
+                                     "%s", found->evidence),
+                         "Make sure that nothing uses the directory, on any host or in any "
+                         "container, and then pass --assume-stopped.");
+    return OK;
+}
+
+static Status
+require_no_supervisor(const Cluster *cluster)
+{
+    const Supervisor *supervisor = supervisor_find(cluster);
+
+    if (!supervisor)
+        return OK;
+    return with_hint(
+        with_detail(fail(ERR_REFUSED, "the cluster is managed by %s", supervisor->name),
+                    "%s It may restart, rewind or re-clone a stopped server by itself.",
+                    supervisor->evidence),
+        "%s, then pass --supervisor-paused.", supervisor->pause);
+}
+
+static Status
+secure(Guard *guard, Cluster *cluster, const ChangeOptions *options)
+{
+    TRY(become_owner(cluster, options->dry_run));
+    TRY(take_lock(guard, options->dry_run));
+    TRY(cluster_refresh(cluster));
+    TRY(require_no_server(guard, options->assume_stopped));
+    return options->supervisor_paused ? OK : require_no_supervisor(cluster);
+}
+
+Status
+guard_take(Cluster *cluster, const ChangeOptions *options, Guard **guard)
+{
+    TRY(ALLOC(*guard, 1));
+    (*guard)->cluster = cluster;
+    (*guard)->lock = -1;
+    (*guard)->no_sync = options->no_sync;
+
+    Status status = secure(*guard, cluster, options);
+    if (status != OK)
+    {
+        error_free(guard_release(*guard));
+        *guard = NULL;
+    }
+    return status;
+}
+
+static Status
+refuse(const char *message, const char *detail, const char *hint)
+{
+    return with_hint(with_detail(fail(ERR_REFUSED, "%s", message), "%s", detail), "%s", hint);
+}
+
+static const char standby_hint[] =
+    "Run pg_reltool on the primary; a standby follows through the WAL. Or promote this server and "
+    "stop it cleanly.";
+static const char recovery_hint[] =
+    "Start the server, let recovery finish, and then stop it cleanly.";
+
+static Status
+require_no_recovery_files(const Cluster *cluster)
+{
+    static const struct
+    {
+        const char *name;
+        const char *message;
+        const char *hint;
+    } files[] = {
+        {"standby.signal", "cluster is a standby", standby_hint},
+        {"recovery.signal", "cluster is set up for archive recovery", recovery_hint},
+        {"backup_label", "cluster is a backup that has not been recovered", recovery_hint},
+    };
+    struct stat info;
+
+    for (size_t i = 0; i < lengthof(files); i++)
+    {
+        if (fstatat(cluster->storage.directory, files[i].name, &info, AT_SYMLINK_NOFOLLOW) == 0)
+            return with_hint(with_detail(fail(ERR_REFUSED, "%s", files[i].message),
+                                         "It has the file \"%s\", so its server will replay WAL.",
+                                         files[i].name),
+                             "%s", files[i].hint);
+        if (errno != ENOENT)
+            return fail_errno(ERR_READ, "could not stat file \"%s\"", files[i].name);
+    }
+    return OK;
+}
+
+Status
+guard_require_control(const Cluster *cluster)
+{
+    Status problem = cluster->control_error;
+
+    if (problem == OK)
+        return OK;
+    if (problem->hint)
+        return error_copy(problem);
+    return with_hint(error_copy(problem),
+                     problem->kind == ERR_UNSUPPORTED
+                         ? "Use a pg_reltool that supports this server."
+                         : "Check \"%s\" with pg_controldata. If it is damaged, restore the "
+                           "cluster from a backup.",
+                     CONTROL_PATH);
+}
+
+Status
+guard_require_shut_down(const Cluster *cluster)
+{
+    const Control *control = &cluster->control;
+
+    if (cluster->fenced)
+        return fence_refusal(cluster);
+    TRY(guard_require_control(cluster));
+    TRY(require_no_recovery_files(cluster));
+
+    if (control->state == STATE_STARTING_UP)
+        return refuse("an earlier run on this cluster is unfinished, and its note is lost",
+                      "File \"" CONTROL_PATH "\" is fenced, but \"PG_VERSION\" is not.",
+                      "Put back the \"PG_VERSION\" that the run left and run \"pg_reltool "
+                      "resume\", or restore the cluster from a backup.");
+    if (control->backup_start != 0 || control->backup_end != 0 || control->backup_end_required)
+        return refuse("cluster is a backup that has not been recovered",
+                      "Its recovery has not yet reached the end of the backup.", recovery_hint);
+    if (control->state == STATE_SHUT_DOWN_IN_RECOVERY ||
+        control->state == STATE_IN_ARCHIVE_RECOVERY || control->min_recovery_point != 0)
+        return refuse("cluster is a standby, or was stopped during recovery",
+                      "Its relation files are not those of the end of its WAL.", standby_hint);
+    if (control->state != STATE_SHUT_DOWN)
+        return with_hint(with_detail(fail(ERR_REFUSED, "cluster was not shut down cleanly"),
+                                     "Its state is \"%s\", so the relation files may be behind "
+                                     "the WAL.",
+                                     cluster_state_name(control->state)),
+                         "%s", recovery_hint);
+    return OK;
+}
+
+/* The kernel's FIEMAP request with room for one extent. Not every C library has its header. */
+typedef struct ExtentQuery
+{
+    uint64_t start;
+    uint64_t length;
+    uint32_t flags;
+    uint32_t found;
+    uint32_t wanted;
+    uint32_t reserved;
+    uint64_t extent_place[5];
+    uint32_t extent_flags;
+    uint32_t extent_reserved[3];
+} ExtentQuery;
+
+#define QUERY_EXTENTS _IOWR('f', 11, uint64_t[4])
+#define EXTENT_IS_SHARED 0x2000
+
+static Status
+note_shared_file(void *context, int directory, const char *name)
+{
+    ExtentQuery query = {.length = UINT64_MAX, .wanted = 1};
+    bool *shared = context;
+    int fd;
+    Status status = *shared ? OK : file_open(directory, name, &fd, NULL);
+
+    if (status == OK && !*shared)
+    {
+        *shared = ioctl(fd, QUERY_EXTENTS, &query) == 0 && query.found > 0 &&
+                  (query.extent_flags & EXTENT_IS_SHARED);
+        file_close(fd);
+    }
+    error_free(status);
+    return OK;
+}
+
+/* A reflinked copy shares all its files at first, and most shared catalogs never change. */
+static bool
+is_reflinked(const Cluster *cluster)
+{
+    bool shared = false;
+
+    error_free(directory_each(cluster->storage.directory, "global", note_shared_file, &shared));
+    return shared;
+}
+
+static const char *
+copy_on_write_name(const Cluster *cluster, uint32_t type)
+{
+    switch (type)
+    {
+        case 0x9123683E:
+            return "btrfs";
+        case 0x2FC12FC1:
+            return "ZFS";
+        case 0xCA451A4E:
+            return "bcachefs";
+        case 0x58465342:
+            return is_reflinked(cluster) ? "XFS, with reflinked files" : NULL;
+        default:
+            return NULL;
+    }
+}
+
+static Status
+measure_file_system(const Cluster *cluster, const char *directory, struct statfs *info)
+{
+    int fd;
+
+    TRY(directory_open(cluster->storage.directory, directory, &fd));
+    Status status = fstatfs(fd, info) == 0
+                        ? OK
+                        : fail_errno(ERR_READ, "could not measure free space in \"%s\"", directory);
+    file_close(fd);
+    return status;
+}
+
+Status
+guard_require_headroom(const Cluster *cluster, const char *directory, uint64_t bytes,
+                       bool *copies_on_write)
+{
+    struct statfs info = {0};
+
+    *copies_on_write = false;
+    TRY(measure_file_system(cluster, directory, &info));
+
+    const char *name = copy_on_write_name(cluster, (uint32_t) info.f_type);
+    uint64_t free_bytes = (uint64_t) info.f_bavail * (uint64_t) info.f_bsize;
+    *copies_on_write = name != NULL;
+    if (!name || free_bytes >= bytes)
+        return OK;
+    return with_hint(
+        with_detail(fail(ERR_REFUSED, "not enough free space to overwrite files in \"%s\"",
+                         strcmp(directory, ".") == 0 ? cluster->path : directory),
+                    "Its file system (%s) copies on write. It has %" PRIu64 " kB free, and %" PRIu64
+                    " kB are needed.",
+                    name, free_bytes / 1024, (bytes + 1023) / 1024),
+        "Free some space first, for example by deleting snapshots.");
+}
+
+static Status
+server_came(void)
+{
+    return refuse("a server started while the cluster was being locked",
+                  "It has written \"" PID_PATH "\".",
+                  "Stop it, and whatever started it, and try again.");
+}
+
+static Status
+remove_pid_file(Guard *guard)
+{
+    if (unlinkat(guard->lock, PID_PATH, 0) != 0 && errno != ENOENT)
+        return fail_errno(ERR_WRITE, "could not remove file \"%s\"", PID_PATH);
+    guard->holds_pid_file = false;
+    guard->found.has_pid_file = false;
+    return OK;
+}
+
+/* Only if it is still the one that guard_take() judged. */
+static Status
+remove_stale_pid_file(Guard *guard)
+{
+    LivenessReport now;
+
+    if (!guard->found.has_pid_file)
+        return OK;
+    TRY(liveness_read_pid_file(guard->cluster, &now));
+    if (now.has_pid_file && strcmp(now.pid_file, guard->found.pid_file) != 0)
+        return server_came();
+    return remove_pid_file(guard);
+}
+
+static Status
+fill_pid_file(const Cluster *cluster, int fd)
+{
+    char text[PID_FILE_LIMIT];
+    struct utsname system = {0};
+
+    (void) uname(&system);
+    snprintf(text, sizeof(text), "%d\n%.*s\n%lld\n0\n\n%s%s\n", -(int) getpid(),
+             (int) strcspn(cluster->path, "\n"), cluster->path, (long long) time(NULL), PID_MARK,
+             system.nodename);
+    if (fchmod(fd, cluster->file_mode) != 0)
+        return fail_errno(ERR_WRITE, "could not set permissions of file \"%s\"", PID_PATH);
+    return write_fully(fd, PID_PATH, 0, text, strlen(text));
+}
+
+Status
+guard_hold_pid_file(Guard *guard)
+{
+    Status status;
+
+    if (guard->holds_pid_file)
+        return OK;
+    TRY(remove_stale_pid_file(guard));
+
+    int fd = openat(guard->lock, PID_PATH, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 && errno == EEXIST)
+        return server_came();
+    if (fd < 0)
+        status = fail_errno(ERR_WRITE, "could not create file \"%s\"", PID_PATH);
+    else
+    {
+        guard->holds_pid_file = true;
+        status = fill_pid_file(guard->cluster, fd);
+        if (close(fd) != 0 && status == OK)
+            status = fail_errno(ERR_WRITE, "could not close file \"%s\"", PID_PATH);
+    }
+
+    /* An empty file stops a server too, and with no free inode no server can make its own. */
+    if (!error_is_disk_full(status))
+        return status;
+    error_free(status);
+    return OK;
+}
+
+Status
+guard_drop_pid_file(Guard *guard)
+{
+    TRY(guard->holds_pid_file ? remove_pid_file(guard) : remove_stale_pid_file(guard));
+    if (!guard->no_sync && fsync(guard->lock) != 0 && errno != EINVAL)
+        return fail_errno(ERR_WRITE, "could not fsync directory \"%s\"", guard->cluster->path);
+    return OK;
+}
+
+Status
+guard_release(Guard *guard)
+{
+    if (!guard)
+        return OK;
+
+    Status status = guard->holds_pid_file ? remove_pid_file(guard) : OK;
+    file_close(guard->lock);
+    free(guard);
+    return status;
+}
