@@ -9,6 +9,14 @@ clean_function(AccessMethod method)
 {
     switch (method)
     {
+        case AM_SPGIST:
+            return spgist_clean;
+        case AM_GIN:
+            return gin_clean;
+        case AM_BRIN:
+            return brin_clean;
+        case AM_BLOOM:
+            return bloom_clean;
         default:
             return NULL;
     }

@@ -1,0 +1,63 @@
+/* What the phases of a pass over a GIN index share. For use within index/ only. */
+#ifndef INDEX_GIN_H
+#define INDEX_GIN_H
+
+#include "index/gin_page.h"
+#include "index/scan.h"
+
+/* What the scan of all blocks found out about one. */
+typedef struct GinNote
+{
+    uint16_t kind : 3;         /* a GinKind */
+    uint16_t empty : 1;        /* a posting tree's leaf with no TID left */
+    uint16_t split : 1;        /* its right sibling has no downlink yet */
+    uint16_t stray_tids : 1;   /* left alone, because it points outside the heap */
+    uint16_t wanted_entry : 1; /* a page of the entry tree leads to it */
+    uint16_t wanted_data : 1;  /* a page of a posting tree leads to it */
+    uint16_t root : 1;         /* an entry has it as its posting tree */
+    uint16_t reached : 1;      /* by the walk of the pending list or of a posting tree */
+} GinNote;
+
+typedef struct GinPass
+{
+    const IndexPass *pass;
+    IndexCounts *counts;
+    uint32_t block_size;
+    GinNote *notes;
+    GinMeta meta;
+
+    /* Pages that change together, gathered until gin_group_put(). */
+    PageChange group[MAX_GROUP_PAGES];
+    unsigned group_count;
+    uint8_t *group_pages;
+
+    uint8_t meta_page[MAX_BLOCK_SIZE];
+    uint8_t page[MAX_BLOCK_SIZE];
+    uint8_t cleaned[MAX_BLOCK_SIZE];
+    GinTids tids;
+} GinPass;
+
+/* Reads a page that must be of this kind. */
+MUST_USE Status gin_read(GinPass *gin, BlockNumber block, GinKind kind, uint8_t *page);
+
+/* Fills gin->tids for a page, and counts them. Errors name no block. */
+MUST_USE Status gin_probe(GinPass *gin, const uint8_t *page, size_t *ndead);
+
+/* Adds a page to the group, which must have room. It is not copied before gin_group_put(). */
+void gin_group_add(GinPass *gin, BlockNumber block, const uint8_t *page);
+
+/* The same with a copy of the page, which is returned and may still be changed. */
+uint8_t *gin_group_add_copy(GinPass *gin, BlockNumber block, const uint8_t *page);
+
+/* The same for an empty page that the rest of the group unlinks. It is marked as deleted. */
+void gin_group_add_deleted(GinPass *gin, BlockNumber block, const uint8_t *page);
+
+MUST_USE Status gin_group_put(GinPass *gin);
+
+/* Cleans the pending list, and brings gin->meta up to date with it. */
+MUST_USE Status gin_clean_pending(GinPass *gin);
+
+/* Checks the links of every posting tree, and deletes empty leaves. */
+MUST_USE Status gin_prune_trees(GinPass *gin);
+
+#endif

@@ -1,0 +1,152 @@
+/*
+ * GIN's pending list.
+ *
+ * A row that is too large for one page takes whole pages without GIN_LIST_FULLROW, and ends on one
+ * with that flag. A reader fails if the next page does not go on with the row, but does not mind a
+ * row that lacks its beginning. So the list is changed strictly from head to tail.
+ *
+ * Until the end, the metapage may count too many rows and too little room, which does no harm.
+ */
+#include "index/gin.h"
+
+#include "util/memory.h"
+
+typedef struct PendingWalk
+{
+    GinPass *gin;
+    bool in_row; /* the last page with tuples did not end "row" */
+    Tid row;
+    BlockNumber pages_kept;
+    uint64_t rows_kept;
+    BlockNumber kept; /* the last page that stays, or INVALID_BLOCK */
+    uint8_t *kept_page;
+} PendingWalk;
+
+static uint32_t
+free_bytes(const uint8_t *page)
+{
+    return (uint32_t) page_upper(page) - page_lower(page);
+}
+
+/* Takes the pages of the group out of the list, so that "next" follows the last page kept. */
+static Status
+unlink_group(PendingWalk *walk, BlockNumber next)
+{
+    GinPass *gin = walk->gin;
+    GinMeta *meta = &gin->meta;
+
+    if (gin->group_count == 0)
+        return OK;
+    meta->pending_pages -= Min(meta->pending_pages, gin->group_count);
+    if (walk->kept == INVALID_BLOCK)
+        meta->head = next;
+    else
+    {
+        gin_set_right_link(walk->kept_page, next);
+        gin_group_add(gin, walk->kept, walk->kept_page);
+    }
+    if (next == INVALID_BLOCK)
+    {
+        meta->tail = walk->kept;
+        meta->tail_free_bytes = walk->kept == INVALID_BLOCK ? 0 : free_bytes(walk->kept_page);
+        meta->pending_rows = walk->rows_kept;
+    }
+    gin_meta_write(gin->meta_page, meta);
+    gin_group_add(gin, GIN_META_BLOCK, gin->meta_page);
+    return gin_group_put(gin);
+}
+
+/* Checks how the page that was just probed goes with those before it, and with the metapage. */
+static Status
+check_sequence(PendingWalk *walk, BlockNumber block)
+{
+    const GinPass *gin = walk->gin;
+    bool ends_row = (gin_flags(gin->page) & GIN_LIST_FULLROW) != 0;
+    BlockNumber next = gin_right_link(gin->page);
+
+    if (gin->tids.count > 0)
+    {
+        Tid first = gin->tids.tids[0];
+
+        if (walk->in_row && (first.block != walk->row.block || first.offset != walk->row.offset))
+            return fail(ERR_DAMAGE, "pending page does not go on with the row (%u,%u)",
+                        walk->row.block, walk->row.offset);
+        walk->in_row = !ends_row;
+        walk->row = first;
+    }
+    if (next == INVALID_BLOCK && (walk->in_row || block != gin->meta.tail))
+        return fail(ERR_DAMAGE, "pending list ends within a row, or not at its tail");
+    if (next != INVALID_BLOCK && (next >= gin->pass->main->nblocks || gin->notes[next].reached))
+        return fail(ERR_DAMAGE,
+                    "pending list leads to block %u, which is past the end or earlier "
+                    "in the list",
+                    next);
+    return OK;
+}
+
+static Status
+clean_page(PendingWalk *walk, BlockNumber block)
+{
+    GinPass *gin = walk->gin;
+    const IndexPass *pass = gin->pass;
+    size_t ndead;
+
+    TRY(gin_read(gin, block, GIN_PAGE_PENDING, gin->page));
+    gin->notes[block].reached = true;
+    TRY(index_at(pass, block, gin_probe(gin, gin->page, &ndead)));
+    TRY(index_at(pass, block, check_sequence(walk, block)));
+    if (ndead > 0)
+        gin_page_remove(gin->cleaned, gin->page, gin->block_size, &gin->tids);
+    else
+        memcpy(gin->cleaned, gin->page, gin->block_size);
+
+    if (ndead == gin->tids.count && !pass->keep_structure)
+    {
+        /* The page before them and the metapage join the group. */
+        if (gin->group_count == MAX_GROUP_PAGES - 2)
+            TRY(unlink_group(walk, block));
+        gin_group_add_deleted(gin, block, gin->cleaned);
+        return OK;
+    }
+    TRY(unlink_group(walk, block));
+    walk->kept = block;
+    walk->pages_kept++;
+    walk->rows_kept += gin_count(gin->cleaned);
+    memcpy(walk->kept_page, gin->cleaned, gin->block_size);
+    return ndead > 0 ? pageio_put(pass->io, pass->main, block, gin->page, gin->cleaned) : OK;
+}
+
+static Status
+walk_list(PendingWalk *walk)
+{
+    GinPass *gin = walk->gin;
+
+    for (BlockNumber block = gin->meta.head; block != INVALID_BLOCK;
+         block = gin_right_link(gin->page))
+    {
+        TRY(monitor_check(gin->pass->monitor));
+        TRY(clean_page(walk, block));
+    }
+    TRY(unlink_group(walk, INVALID_BLOCK));
+    gin->meta.pending_pages = walk->pages_kept;
+    gin->meta.pending_rows = walk->rows_kept;
+    if (walk->kept != INVALID_BLOCK)
+        gin->meta.tail_free_bytes = free_bytes(walk->kept_page);
+    return OK;
+}
+
+Status
+gin_clean_pending(GinPass *gin)
+{
+    PendingWalk walk = {.gin = gin, .kept = INVALID_BLOCK};
+
+    if (gin->meta.head == INVALID_BLOCK && gin->meta.tail != INVALID_BLOCK)
+        return index_at(gin->pass, GIN_META_BLOCK,
+                        fail(ERR_DAMAGE, "pending list has a tail but no head"));
+    TRY(ALLOC(walk.kept_page, gin->block_size));
+
+    Status status = walk_list(&walk);
+
+    free(walk.kept_page);
+    return status;
+}

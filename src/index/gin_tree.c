@@ -1,0 +1,201 @@
+/*
+ * GIN's posting trees, after their leaves have been cleaned. Only inner pages are read, and leaves
+ * that are deleted or lie next to one.
+ *
+ * An empty leaf loses its downlink and its place between its siblings in one put, which gives its
+ * range of TIDs to its right sibling. Three kinds of leaf stay:
+ *
+ * - the leftmost of a tree, as in the server;
+ * - the last child of a page, so that no range moves to another parent and no parent gets empty;
+ * - both halves of an unfinished split, which the server will need to finish it.
+ */
+#include "index/gin.h"
+
+#include "util/memory.h"
+
+/* A tree of all possible TIDs has fewer levels. */
+#define MAX_LEVELS 16
+
+typedef struct Level
+{
+    BlockNumber block;
+    unsigned next; /* the child to visit next */
+    uint8_t *page;
+} Level;
+
+typedef struct TreeWalk
+{
+    GinPass *gin;
+    Level levels[MAX_LEVELS];
+    unsigned depth;
+    BlockNumber left;   /* the last leaf visited that stays, or INVALID_BLOCK */
+    uint8_t *left_copy; /* its page in the group, or NULL */
+} TreeWalk;
+
+/* Puts the deletions gathered under the current inner page. */
+static Status
+put_deletions(TreeWalk *walk)
+{
+    if (walk->gin->group_count == 0)
+        return OK;
+
+    const Level *parent = &walk->levels[walk->depth - 1];
+
+    walk->left_copy = NULL;
+    gin_group_add(walk->gin, parent->block, parent->page);
+    return gin_group_put(walk->gin);
+}
+
+static bool
+may_delete(const TreeWalk *walk, const Level *parent, BlockNumber block)
+{
+    const GinPass *gin = walk->gin;
+
+    if (gin->pass->keep_structure || block >= gin->pass->main->nblocks)
+        return false;
+
+    GinNote note = gin->notes[block];
+
+    return note.empty && !note.split && !note.reached && !note.root &&
+           walk->left != INVALID_BLOCK && parent->next + 1 < gin_count(parent->page);
+}
+
+/* Deletes the parent's next child, unless the siblings' links disagree with the downlinks. */
+static Status
+try_to_delete(TreeWalk *walk, Level *parent, BlockNumber block, bool *deleted)
+{
+    GinPass *gin = walk->gin;
+    BlockNumber right = gin_data_child(parent->page, parent->next + 1);
+
+    /* The leaf, its left sibling and the parent. */
+    if (gin->group_count + 3 > MAX_GROUP_PAGES)
+        TRY(put_deletions(walk));
+    TRY(gin_read(gin, block, GIN_PAGE_DATA_LEAF, gin->cleaned));
+    if (!walk->left_copy)
+        TRY(gin_read(gin, walk->left, GIN_PAGE_DATA_LEAF, gin->page));
+
+    *deleted = gin_right_link(walk->left_copy ? walk->left_copy : gin->page) == block &&
+               gin_right_link(gin->cleaned) == right && right != block;
+    if (!*deleted)
+        return OK;
+    if (!walk->left_copy)
+        walk->left_copy = gin_group_add_copy(gin, walk->left, gin->page);
+    gin_set_right_link(walk->left_copy, right);
+    gin_group_add_deleted(gin, block, gin->cleaned);
+    gin_data_remove_child(parent->page, parent->next);
+    return OK;
+}
+
+/* Marks a page as part of this tree, which no page is twice. */
+static Status
+claim(GinPass *gin, BlockNumber block)
+{
+    const char *trouble = NULL;
+
+    if (block >= gin->pass->main->nblocks)
+        trouble = "past the end of the index";
+    else if (gin->notes[block].reached)
+        trouble = "to this page a second time";
+    else if (gin->notes[block].kind != GIN_PAGE_DATA_INNER &&
+             gin->notes[block].kind != GIN_PAGE_DATA_LEAF)
+        trouble = "to a page of another kind";
+    if (trouble)
+        return index_at(gin->pass, block, fail(ERR_DAMAGE, "a posting tree leads %s", trouble));
+    gin->notes[block].reached = true;
+    return OK;
+}
+
+static Status
+push_inner(TreeWalk *walk, BlockNumber block)
+{
+    GinPass *gin = walk->gin;
+
+    if (walk->depth == MAX_LEVELS)
+        return index_at(gin->pass, block, fail(ERR_DAMAGE, "posting tree is impossibly deep"));
+    TRY(monitor_check(gin->pass->monitor));
+    TRY(put_deletions(walk));
+
+    Level *level = &walk->levels[walk->depth++];
+
+    if (!level->page)
+        TRY(ALLOC(level->page, gin->block_size));
+    level->block = block;
+    level->next = 0;
+    return gin_read(gin, block, GIN_PAGE_DATA_INNER, level->page);
+}
+
+/* Goes down to an inner page, or passes a leaf and those split from it that have no downlink. */
+static Status
+enter(TreeWalk *walk, BlockNumber block)
+{
+    GinPass *gin = walk->gin;
+
+    for (;; block = gin_right_link(gin->page))
+    {
+        TRY(claim(gin, block));
+
+        GinNote note = gin->notes[block];
+        size_t ndead;
+
+        if (note.kind == GIN_PAGE_DATA_INNER)
+            return push_inner(walk, block);
+        walk->left = block;
+        walk->left_copy = NULL;
+        if (note.split || note.stray_tids)
+            TRY(gin_read(gin, block, GIN_PAGE_DATA_LEAF, gin->page));
+        if (note.stray_tids)
+            TRY(index_at(gin->pass, block, gin_probe(gin, gin->page, &ndead)));
+        if (!note.split)
+            return OK;
+    }
+}
+
+/* Deals with the current inner page's next child, or leaves that page if it has no more. */
+static Status
+step(TreeWalk *walk)
+{
+    Level *level = &walk->levels[walk->depth - 1];
+
+    if (level->next == gin_count(level->page))
+    {
+        TRY(put_deletions(walk));
+        walk->depth--;
+        return walk->gin->notes[level->block].split ? enter(walk, gin_right_link(level->page)) : OK;
+    }
+
+    BlockNumber child = gin_data_child(level->page, level->next);
+    bool deleted = false;
+
+    if (may_delete(walk, level, child))
+        TRY(try_to_delete(walk, level, child, &deleted));
+    if (deleted)
+        return OK;
+    level->next++;
+    return enter(walk, child);
+}
+
+static Status
+walk_trees(TreeWalk *walk)
+{
+    for (BlockNumber root = 0; root < walk->gin->pass->main->nblocks; root++)
+    {
+        if (!walk->gin->notes[root].root)
+            continue;
+        walk->left = INVALID_BLOCK;
+        TRY(enter(walk, root));
+        while (walk->depth > 0)
+            TRY(step(walk));
+    }
+    return OK;
+}
+
+Status
+gin_prune_trees(GinPass *gin)
+{
+    TreeWalk walk = {.gin = gin};
+    Status status = walk_trees(&walk);
+
+    for (size_t i = 0; i < MAX_LEVELS; i++)
+        free(walk.levels[i].page);
+    return status;
+}
