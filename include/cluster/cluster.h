@@ -4,13 +4,12 @@
 
 #include <sys/types.h>
 
+#include "cluster/settings.h"
 #include "format/control.h"
 #include "storage/fork.h"
 
 /* While a run is unfinished, PG_VERSION starts with this line. */
 #define FENCE_WORD "0-unfinished-run:use-pg_reltool-resume"
-
-typedef struct Settings Settings;
 
 typedef struct Cluster
 {
@@ -42,6 +41,9 @@ MUST_USE Status cluster_open(const char *path, Cluster **cluster);
 
 /* Reads PG_VERSION and pg_control again, into fenced, control and control_error. */
 MUST_USE Status cluster_refresh(Cluster *cluster);
+
+/* Whether the server had shut down cleanly, also if pg_control is now fenced. */
+bool cluster_was_shut_down(const Cluster *cluster);
 
 void cluster_close(Cluster *cluster);
 

@@ -5,8 +5,6 @@
 #include "format/version.h"
 #include "util/error.h"
 
-#define NAME_SIZE 64
-
 typedef enum SlotKind
 {
     SLOT_PHYSICAL,

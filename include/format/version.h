@@ -4,11 +4,42 @@
 
 #include "format/types.h"
 
+#define OLDEST_MAJOR 12
+#define NEWEST_MAJOR 18
+
+/* NAMEDATALEN. A cluster built with another is refused. */
+#define NAME_SIZE 64
+
+/* Offsets in a row's data, for the catalogs that must be read before columns can be looked up. */
+typedef struct BootstrapColumns
+{
+    uint16_t attlen; /* attnum follows */
+    uint16_t attalign;
+    uint16_t datconnlimit;
+    uint16_t datfrozenxid; /* datminmxid and dattablespace follow */
+} BootstrapColumns;
+
+/* How a slot's state file says that it was invalidated. */
+typedef enum SlotInvalidation
+{
+    SLOT_NEVER_INVALIDATED,
+    SLOT_INVALIDATED_AT_LSN,  /* 13 */
+    SLOT_INVALIDATED_BY_CAUSE /* 16 */
+} SlotInvalidation;
+
 typedef struct Version
 {
     unsigned major;
     uint32_t catalog_version;
     uint32_t control_version;
+
+    /* Small files and catalogs */
+    uint16_t control_crc_at;
+    uint16_t relmap_capacity;
+    uint16_t slot_data_size;
+    SlotInvalidation slot_invalidation;
+    uint16_t twophase_stats_item_size; /* 0 before 15, whose header does not count them */
+    BootstrapColumns columns;
 
     /* Heaps and indexes */
     bool heap_trims_line_array;   /* 14: trailing unused line pointers are given back */
@@ -30,6 +61,7 @@ typedef struct Version
 
 /* NULL if there is none. */
 const Version *version_by_major(unsigned major);
+const Version *version_by_catalog(uint32_t catalog_version);
 
 /* What page logic must know of a cluster. */
 typedef struct Layout

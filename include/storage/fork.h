@@ -25,6 +25,9 @@ typedef struct Fork
     bool hard_linked; /* some segment has another name too */
 } Fork;
 
+/* The directory of a database's files in a tablespace, relative to the data directory. */
+void database_path(const Layout *layout, Oid tablespace, Oid database, char path[REL_PATH_SIZE]);
+
 /* The path of one segment, relative to the data directory. */
 void segment_path(const Layout *layout, RelLocator locator, ForkNumber number, uint32_t segment,
                   char path[REL_PATH_SIZE]);
@@ -32,7 +35,8 @@ void segment_path(const Layout *layout, RelLocator locator, ForkNumber number, u
 /*
  * Measures a fork. A map or init fork may be absent. It is ERR_DAMAGE if a main fork is absent,
  * if a file is not regular, too long or ends within a block, or if data follows a short or
- * missing segment.
+ * missing segment. Part of a block that is all zeros, as a full disk leaves at the end of a file
+ * that was being extended, is not counted and is no error.
  */
 MUST_USE Status fork_find(const Storage *storage, RelLocator locator, ForkNumber number,
                           bool logged, Fork *fork);

@@ -1,0 +1,88 @@
+#include "storage/pageio.h"
+
+#include "format/page.h"
+#include "util/memory.h"
+
+Status
+pageio_read(PageIO *io, const Fork *fork, BlockNumber first, BlockNumber count, uint8_t *pages)
+{
+    const Layout *layout = io->layout;
+
+    if ((uint64_t) first + count > fork->nblocks)
+        return at_block(fail(ERR_DAMAGE, "block is past the end of a fork of %u", fork->nblocks),
+                        layout, fork, Max(first, fork->nblocks));
+    TRY(io->read(io, fork, first, count, pages));
+    for (BlockNumber i = 0; i < count; i++)
+        TRY(at_block(page_verify(pages + (size_t) i * layout->block_size, layout->block_size,
+                                 first + i, layout->checksums),
+                     layout, fork, first + i));
+    return OK;
+}
+
+Status
+pageio_put(PageIO *io, const Fork *fork, BlockNumber block, const uint8_t *before,
+           const uint8_t *after)
+{
+    PageChange change = {.fork = fork, .block = block, .before = before, .after = after};
+
+    return io->put(io, &change, 1);
+}
+
+static Status
+readonly_read(PageIO *io, const Fork *fork, BlockNumber first, BlockNumber count, uint8_t *pages)
+{
+    return reader_read(io->reader, fork, first, count, pages);
+}
+
+static Status
+readonly_flush(PageIO *io)
+{
+    (void) io;
+    return fail(ERR_WRITE, "cannot change a cluster that was opened for reading");
+}
+
+static Status
+readonly_put(PageIO *io, const PageChange *changes, unsigned count)
+{
+    (void) changes;
+    (void) count;
+    return readonly_flush(io);
+}
+
+static Status
+readonly_cut(PageIO *io, Fork *const forks[INIT_FORK], const BlockNumber nblocks[INIT_FORK])
+{
+    (void) forks;
+    (void) nblocks;
+    return readonly_flush(io);
+}
+
+Status
+pageio_open_readonly(const Storage *storage, PageIO **io)
+{
+    Reader *reader;
+
+    *io = NULL;
+    TRY(reader_create(storage, &reader));
+    *io = malloc(sizeof(PageIO));
+    if (*io == NULL)
+    {
+        reader_free(reader);
+        return fail_no_memory();
+    }
+    **io = (PageIO){.layout = &storage->layout,
+                    .reader = reader,
+                    .read = readonly_read,
+                    .put = readonly_put,
+                    .cut = readonly_cut,
+                    .flush = readonly_flush};
+    return OK;
+}
+
+void
+pageio_close_readonly(PageIO *io)
+{
+    if (io != NULL)
+        reader_free(io->reader);
+    free(io);
+}
