@@ -18,6 +18,9 @@ MUST_USE Status freespace_record(FreeSpaceWriter *writer, BlockNumber block, uin
 /* Forgets blocks from "nblocks" on, brings the upper levels up to date, and puts what is left. */
 MUST_USE Status freespace_finish(FreeSpaceWriter *writer, BlockNumber nblocks);
 
+/* How many damaged pages it has started afresh. */
+unsigned freespace_pages_rebuilt(const FreeSpaceWriter *writer);
+
 void freespace_free(FreeSpaceWriter *writer);
 
 #endif

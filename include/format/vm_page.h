@@ -1,0 +1,39 @@
+/* The pages of a visibility map: two bits for each heap block. */
+#ifndef FORMAT_VM_PAGE_H
+#define FORMAT_VM_PAGE_H
+
+#include "format/page.h"
+
+#define VM_ALL_VISIBLE 0x01
+#define VM_ALL_FROZEN 0x02
+#define VM_BOTH (VM_ALL_VISIBLE | VM_ALL_FROZEN)
+
+static inline uint32_t
+vm_page_slots(uint32_t block_size)
+{
+    return (block_size - PAGE_HEADER_SIZE) * 4;
+}
+
+/* How long the map of a heap of "nblocks" needs to be. */
+static inline BlockNumber
+vm_blocks_for(uint32_t block_size, BlockNumber nblocks)
+{
+    return nblocks / vm_page_slots(block_size) + (nblocks % vm_page_slots(block_size) != 0);
+}
+
+static inline uint8_t
+vm_page_get(const uint8_t *page, uint32_t slot)
+{
+    return page[PAGE_HEADER_SIZE + slot / 4] >> (slot % 4 * 2) & VM_BOTH;
+}
+
+static inline void
+vm_page_set(uint8_t *page, uint32_t slot, uint8_t bits)
+{
+    uint8_t *byte = page + PAGE_HEADER_SIZE + slot / 4;
+    unsigned shift = slot % 4 * 2;
+
+    *byte = (uint8_t) ((*byte & ~((unsigned) VM_BOTH << shift)) | (unsigned) bits << shift);
+}
+
+#endif

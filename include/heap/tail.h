@@ -1,0 +1,30 @@
+/* Finding how much of a heap's end can be cut. Nothing here writes. */
+#ifndef HEAP_TAIL_H
+#define HEAP_TAIL_H
+
+#include "heap/rules.h"
+#include "storage/pageio.h"
+#include "util/monitor.h"
+
+typedef enum TailRule
+{
+    TAIL_EMPTY_NOW,         /* truncate: no line pointer is in use */
+    TAIL_EMPTY_AFTER_VACUUM /* vacuum: none would be left in use */
+} TailRule;
+
+typedef struct Tail
+{
+    BlockNumber first; /* the heap's length once it is cut */
+    uint64_t tuples;   /* that go with it */
+    bool indexed;      /* indexes may point into it, and must be cleaned before the cut */
+} Tail;
+
+/*
+ * Walks back from the end. Without rules->truncate there is no tail, and nothing is read.
+ * "visibility" may be NULL for TAIL_EMPTY_NOW. The monitor, which may be NULL, is obeyed and
+ * advanced by the bytes of the tail.
+ */
+MUST_USE Status heap_find_tail(const HeapRules *rules, TailRule rule, Visibility *visibility,
+                               PageIO *io, const Fork *heap, const Monitor *monitor, Tail *tail);
+
+#endif

@@ -1,0 +1,15 @@
+/* The one place that decides what vacuum and truncate may do to a relation's heap. */
+#ifndef PLAN_HEAP_RULES_H
+#define PLAN_HEAP_RULES_H
+
+#include "catalog/catalog.h"
+#include "heap/rules.h"
+
+/* Without options: the caller sets "freeze" or clears "truncate" as the user asked. */
+HeapRules heap_rules_for(const Cluster *cluster, const Transactions *transactions,
+                         const Relation *heap);
+
+/* The heap's horizon. *holder, if asked for, is what sets it, or NULL. */
+FullXid heap_horizon(const Transactions *transactions, const Relation *heap, const Holder **holder);
+
+#endif

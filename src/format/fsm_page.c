@@ -1,0 +1,91 @@
+#include "format/fsm_page.h"
+
+#include "format/page.h"
+#include "util/memory.h"
+
+#define FP_NEXT_SLOT PAGE_HEADER_SIZE
+#define FP_NODES (FP_NEXT_SLOT + 4)
+#define CATEGORIES 256
+
+/* Three levels of this many slots cover 2^32 blocks. */
+#define SLOTS_FOR_THREE_LEVELS 1626
+
+static uint32_t
+inner_nodes(uint32_t block_size)
+{
+    return block_size / 2 - 1;
+}
+
+uint32_t
+fsm_page_slots(uint32_t block_size)
+{
+    return block_size - FP_NODES - inner_nodes(block_size);
+}
+
+unsigned
+fsm_levels(uint32_t block_size)
+{
+    return fsm_page_slots(block_size) >= SLOTS_FOR_THREE_LEVELS ? 3 : 4;
+}
+
+BlockNumber
+fsm_block_of(uint32_t block_size, unsigned level, uint32_t number)
+{
+    uint32_t slots = fsm_page_slots(block_size);
+    uint64_t first_leaf = number;
+    uint64_t up_to_leaf = 0;
+
+    for (unsigned i = 0; i < level; i++)
+        first_leaf *= slots;
+    for (unsigned i = 0; i < fsm_levels(block_size); i++, first_leaf /= slots)
+        up_to_leaf += first_leaf + 1;
+
+    /* A page's leftmost descendants follow it directly. */
+    return (BlockNumber) (up_to_leaf - 1 - level);
+}
+
+BlockNumber
+fsm_blocks_for(uint32_t block_size, BlockNumber nblocks)
+{
+    uint32_t slots = fsm_page_slots(block_size);
+
+    return fsm_block_of(block_size, 0, nblocks / slots) + (nblocks % slots != 0);
+}
+
+uint8_t
+fsm_category(uint32_t block_size, uint32_t free_bytes)
+{
+    /* The top category promises room for the largest tuple. */
+    if (free_bytes >= block_size - MAXALIGN(PAGE_HEADER_SIZE + LINE_POINTER_SIZE))
+        return CATEGORIES - 1;
+    return (uint8_t) Min(free_bytes / (block_size / CATEGORIES), CATEGORIES - 2);
+}
+
+uint8_t *
+fsm_page_leaves(uint8_t *page, uint32_t block_size)
+{
+    return page + FP_NODES + inner_nodes(block_size);
+}
+
+uint8_t
+fsm_page_rebuild(uint8_t *page, uint32_t block_size)
+{
+    uint8_t *nodes = page + FP_NODES;
+    uint32_t count = block_size - FP_NODES;
+
+    for (uint32_t node = inner_nodes(block_size); node-- > 0;)
+    {
+        uint32_t child = 2 * node + 1;
+        uint8_t left = child < count ? nodes[child] : 0;
+        uint8_t right = child + 1 < count ? nodes[child + 1] : 0;
+
+        nodes[node] = Max(left, right);
+    }
+    return nodes[0];
+}
+
+void
+fsm_page_rewind(uint8_t *page)
+{
+    put_u32(page + FP_NEXT_SLOT, 0);
+}

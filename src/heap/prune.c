@@ -1,0 +1,405 @@
+#include "heap/prune.h"
+
+#include "format/vm_page.h"
+#include "util/memory.h"
+
+typedef struct Pruning
+{
+    const HeapRules *rules;
+    Visibility *visibility;
+    BlockNumber block;
+    const uint8_t *page;
+    PagePlan *plan;
+    bool lines_change;
+} Pruning;
+
+static const uint8_t *
+tuple_at(const uint8_t *page, OffsetNumber number)
+{
+    return page + page_line(page, number).offset;
+}
+
+static Status
+at_line(Status status, OffsetNumber number)
+{
+    return status == OK ? OK : in_context(status, "tuple %u", number);
+}
+
+Status
+heap_page_check(const Layout *layout, const uint8_t *page, uint32_t *lines_in_use)
+{
+    OffsetNumber nlines = page_max_offset(page);
+    uint32_t in_use = 0;
+
+    *lines_in_use = 0;
+    if (page_is_new(page))
+        return OK;
+    if (page_special(page) != layout->block_size)
+        return fail(ERR_DAMAGE, "page has special space, so it is not a heap's");
+    if (nlines > MAX_HEAP_TUPLES(layout->block_size))
+        return fail(ERR_DAMAGE, "page has %u line pointers, more than a heap's can have", nlines);
+    TRY(page_check_lines(page, MIN_HEAP_TUPLE_SIZE));
+    for (OffsetNumber number = 1; number <= nlines; number++)
+        in_use += page_line(page, number).state != LP_UNUSED;
+    *lines_in_use = in_use;
+    return OK;
+}
+
+/* As the server reckons it: less a line pointer, and nothing if it could not have one. */
+static uint32_t
+room_for_tuple(uint32_t block_size, uint32_t gap, uint32_t lines_in_use)
+{
+    if (gap < LINE_POINTER_SIZE || lines_in_use >= MAX_HEAP_TUPLES(block_size))
+        return 0;
+    return gap - LINE_POINTER_SIZE;
+}
+
+static bool
+is_deleted(TupleState state)
+{
+    return state == TUPLE_DEAD || state == TUPLE_RECENTLY_DEAD;
+}
+
+static Status
+judge_tuples(Pruning *p)
+{
+    PageSummary *summary = &p->plan->summary;
+
+    for (OffsetNumber number = 1; number <= p->plan->nlines; number++)
+    {
+        LinePointer line = page_line(p->page, number);
+        LinePlan *planned = &p->plan->lines[number];
+
+        *planned = (LinePlan){.state = line.state, .redirect = line.offset};
+        if (line.state != LP_NORMAL)
+            continue;
+
+        const uint8_t *tuple = p->page + line.offset;
+        unsigned data = tuple_data_offset(tuple);
+
+        if (data < MIN_HEAP_TUPLE_SIZE || data > line.length || data % 8 != 0)
+            return fail(ERR_DAMAGE, "tuple %u of %u bytes has an impossible header of %u", number,
+                        line.length, data);
+        TRY(at_line(tuple_judge(p->visibility, tuple, p->rules->horizon, &planned->verdict),
+                    number));
+        if (is_deleted(planned->verdict.state))
+        {
+            summary->dead_tuples++;
+            summary->dead_bytes += line.length;
+        }
+        else
+        {
+            summary->live_tuples++;
+            summary->live_bytes += line.length;
+        }
+    }
+    return OK;
+}
+
+static bool
+has_tuple(const Pruning *p, OffsetNumber number)
+{
+    return number >= 1 && number <= p->plan->nlines &&
+           page_line(p->page, number).state == LP_NORMAL;
+}
+
+/* The next version in a HOT chain, or 0. */
+static Status
+find_successor(const Pruning *p, OffsetNumber number, OffsetNumber *next)
+{
+    const uint8_t *tuple = tuple_at(p->page, number);
+    Xid updater;
+
+    *next = 0;
+    if (!tuple_is_hot_updated(tuple))
+        return OK;
+    TRY(at_line(tuple_updater(p->visibility, tuple, &updater), number));
+    if (updater == INVALID_XID)
+        return OK;
+
+    Tid ctid = tuple_ctid(tuple);
+    if (ctid.block != p->block)
+        return fail(ERR_DAMAGE, "tuple %u has its HOT update in another block, %u", number,
+                    ctid.block);
+
+    /* A successor may have been pruned alone, and its slot given to an unrelated tuple. */
+    if (has_tuple(p, ctid.offset) && tuple_xmin(tuple_at(p->page, ctid.offset)) == updater)
+        *next = ctid.offset;
+    return OK;
+}
+
+/* Lists the tuples that an index entry for "root" leads to. */
+static Status
+follow_chain(Pruning *p, OffsetNumber root, OffsetNumber *chain, unsigned *length)
+{
+    LinePlan *lines = p->plan->lines;
+    bool redirected = lines[root].state == LP_REDIRECT;
+    OffsetNumber number = redirected ? lines[root].redirect : root;
+
+    *length = 0;
+    if (!has_tuple(p, number))
+        return fail(ERR_DAMAGE, "line pointer %u is redirected to %u, which has no tuple", root,
+                    number);
+    while (number != 0)
+    {
+        if (lines[number].in_chain)
+            return fail(ERR_DAMAGE, "HOT chain from line pointer %u reaches tuple %u a second time",
+                        root, number);
+        if (number != root && !tuple_is_heap_only(tuple_at(p->page, number)))
+            return fail(ERR_DAMAGE,
+                        "HOT chain from line pointer %u reaches tuple %u, which is not heap-only",
+                        root, number);
+        lines[number].in_chain = true;
+        chain[(*length)++] = number;
+        TRY(find_successor(p, number, &number));
+    }
+    return OK;
+}
+
+static Status
+prune_chain(Pruning *p, OffsetNumber root)
+{
+    LinePlan *lines = p->plan->lines;
+    OffsetNumber chain[MAX_HEAP_LINES];
+    unsigned length;
+    unsigned ndead = 0;
+
+    TRY(follow_chain(p, root, chain, &length));
+
+    /* A recently dead version before a dead one is dead too: the horizon is just too coarse. */
+    for (unsigned i = 0; i < length && is_deleted(lines[chain[i]].verdict.state); i++)
+        if (lines[chain[i]].verdict.state == TUPLE_DEAD)
+            ndead = i + 1;
+    for (unsigned i = 0; i < ndead; i++)
+        lines[chain[i]].state = LP_UNUSED;
+    if (ndead == length)
+        lines[root].state = LP_DEAD;
+    else if (ndead > 0)
+    {
+        lines[root].state = LP_REDIRECT;
+        lines[root].redirect = chain[ndead];
+    }
+
+    /* A dead version after one that stays is an update that was rolled back, and ends the chain. */
+    while (ndead < length && lines[chain[ndead]].verdict.state != TUPLE_DEAD)
+        ndead++;
+    for (unsigned i = ndead; i < length; i++)
+        lines[chain[i]].in_chain = false;
+    return OK;
+}
+
+static Status
+prune_chains(Pruning *p)
+{
+    LinePlan *lines = p->plan->lines;
+    bool any_heap_only = false;
+
+    for (OffsetNumber number = 1; number <= p->plan->nlines; number++)
+    {
+        LinePointer line = page_line(p->page, number);
+
+        if (line.state == LP_REDIRECT)
+            TRY(prune_chain(p, number));
+        else if (line.state != LP_NORMAL)
+            continue;
+        else if (tuple_is_heap_only(p->page + line.offset))
+            any_heap_only = true;
+        else if (tuple_is_hot_updated(p->page + line.offset))
+            TRY(prune_chain(p, number));
+        else if (lines[number].verdict.state == TUPLE_DEAD)
+            lines[number].state = LP_DEAD;
+    }
+    for (OffsetNumber number = 1; any_heap_only && number <= p->plan->nlines; number++)
+    {
+        LinePlan *line = &lines[number];
+
+        if (line->state != LP_NORMAL || line->in_chain ||
+            !tuple_is_heap_only(tuple_at(p->page, number)))
+            continue;
+        if (line->verdict.state != TUPLE_DEAD)
+            return fail(ERR_DAMAGE, "heap-only tuple %u is not dead, but no HOT chain reaches it",
+                        number);
+        line->state = LP_UNUSED;
+    }
+    return OK;
+}
+
+static LineState
+final_state(const HeapRules *rules, const LinePlan *line)
+{
+    return line->state == LP_DEAD && rules->free_dead_lines ? LP_UNUSED : line->state;
+}
+
+/* Counts what the line pointers come to, and how many of them the page keeps. */
+static void
+settle_lines(Pruning *p)
+{
+    PagePlan *plan = p->plan;
+    PageSummary *summary = &plan->summary;
+    OffsetNumber last_in_use = 0;
+
+    for (OffsetNumber number = 1; number <= plan->nlines; number++)
+    {
+        LinePointer line = page_line(p->page, number);
+        LineState state = final_state(p->rules, &plan->lines[number]);
+
+        if (plan->lines[number].state == LP_DEAD)
+            plan->dead[summary->dead_lines++] = number;
+        p->lines_change |= state != line.state;
+        if (state == LP_NORMAL)
+        {
+            summary->tuples_left++;
+            summary->bytes_left += MAXALIGN((uint32_t) line.length);
+        }
+        if (state != LP_UNUSED)
+        {
+            summary->lines_left++;
+            last_in_use = number;
+        }
+    }
+    summary->tuples_removed = summary->live_tuples + summary->dead_tuples - summary->tuples_left;
+
+    /* Like the server, leave one: to it, a page with none has never been used. */
+    plan->nlines_after = plan->nlines;
+    if (p->rules->layout->version->heap_trims_line_array && plan->nlines > 0)
+        plan->nlines_after = Max(last_in_use, 1);
+}
+
+typedef struct Survivors
+{
+    FreezeTally tally;
+    uint32_t freezable;
+    unsigned actions; /* of all together */
+    bool all_visible;
+} Survivors;
+
+static Status
+plan_survivors(Pruning *p, Survivors *survivors)
+{
+    PagePlan *plan = p->plan;
+
+    for (OffsetNumber number = 1; number <= plan->nlines; number++)
+    {
+        LinePlan *line = &plan->lines[number];
+        TupleState state = line->verdict.state;
+
+        if (line->state != LP_NORMAL)
+            continue;
+
+        const uint8_t *tuple = tuple_at(p->page, number);
+        TRY(at_line(freeze_plan(p->rules, p->visibility, tuple, &line->verdict, &survivors->tally,
+                                &line->freeze),
+                    number));
+        survivors->freezable += line->freeze != 0;
+        survivors->actions |= line->freeze;
+        survivors->all_visible &= state == TUPLE_LIVE && (tuple_xmin(tuple) < FIRST_NORMAL_XID ||
+                                                          (line->freeze & FREEZE_XMIN) != 0);
+        plan->summary.rows += state == TUPLE_LIVE || state == TUPLE_DELETE_IN_PROGRESS;
+        plan->summary.tuples_kept += state == TUPLE_RECENTLY_DEAD;
+        if ((state == TUPLE_RECENTLY_DEAD || state == TUPLE_DELETE_IN_PROGRESS) &&
+            (plan->prune_xid == INVALID_XID || xid_precedes(line->verdict.xid, plan->prune_xid)))
+            plan->prune_xid = line->verdict.xid;
+    }
+    return OK;
+}
+
+static uint8_t
+map_bits(bool all_visible, bool all_frozen)
+{
+    return !all_visible ? 0 : all_frozen ? VM_BOTH : VM_ALL_VISIBLE;
+}
+
+/* Decides whether the page is written, and what it then holds. */
+static void
+conclude(const Pruning *p, const Survivors *survivors)
+{
+    PageSummary *summary = &p->plan->summary;
+    uint32_t block_size = p->rules->layout->block_size;
+    bool marked = (page_flags(p->page) & PD_ALL_VISIBLE) != 0;
+    bool all_visible =
+        survivors->all_visible && (summary->dead_lines == 0 || p->rules->free_dead_lines);
+
+    /* A spent multixact always goes: else its members would have to be read to prove any age. */
+    summary->changes = p->lines_change || marked != all_visible ||
+                       (survivors->actions & FREEZE_ENDS_MULTI) != 0 ||
+                       (p->rules->freeze && survivors->actions != 0);
+    summary->unfrozen = survivors->tally.staying;
+    summary->free_bytes_after = summary->free_bytes;
+    if (summary->changes)
+    {
+        uint32_t lower = PAGE_HEADER_SIZE + (uint32_t) p->plan->nlines_after * LINE_POINTER_SIZE;
+
+        summary->tuples_frozen = survivors->freezable;
+        summary->free_bytes_after = room_for_tuple(
+            block_size, block_size - lower - summary->bytes_left, summary->lines_left);
+    }
+    else
+        unfrozen_merge(&summary->unfrozen, survivors->tally.freezable);
+
+    summary->map_bits_after = map_bits(all_visible, unfrozen_is_none(summary->unfrozen));
+    summary->map_bits = map_bits(marked && all_visible && !p->lines_change,
+                                 summary->map_bits_after == VM_BOTH && summary->tuples_frozen == 0);
+}
+
+Status
+heap_page_plan(const HeapRules *rules, Visibility *visibility, BlockNumber block,
+               const uint8_t *page, PagePlan *plan)
+{
+    Pruning pruning = {rules, visibility, block, page, plan, false};
+    Survivors survivors = {.all_visible = true};
+    PageSummary *summary = &plan->summary;
+    uint32_t block_size = rules->layout->block_size;
+
+    *summary = (PageSummary){0};
+    if (page_is_new(page))
+    {
+        summary->free_bytes = summary->free_bytes_after = block_size - PAGE_HEADER_SIZE;
+        return OK;
+    }
+    TRY(heap_page_check(rules->layout, page, &summary->lines_in_use));
+    summary->free_bytes = room_for_tuple(
+        block_size, (uint32_t) (page_upper(page) - page_lower(page)), summary->lines_in_use);
+    plan->nlines = page_max_offset(page);
+    plan->prune_xid = INVALID_XID;
+
+    TRY(judge_tuples(&pruning));
+    TRY(prune_chains(&pruning));
+    settle_lines(&pruning);
+    TRY(plan_survivors(&pruning, &survivors));
+    conclude(&pruning, &survivors);
+    return OK;
+}
+
+void
+heap_page_apply(const HeapRules *rules, const PagePlan *plan, const uint8_t *page, uint8_t *pruned)
+{
+    uint32_t upper = rules->layout->block_size;
+    uint32_t lower = PAGE_HEADER_SIZE + (uint32_t) plan->nlines_after * LINE_POINTER_SIZE;
+    uint16_t flags = 0;
+
+    memcpy(pruned, page, PAGE_HEADER_SIZE);
+    memset(pruned + PAGE_HEADER_SIZE, 0, upper - PAGE_HEADER_SIZE);
+    for (OffsetNumber number = 1; number <= plan->nlines_after; number++)
+    {
+        const LinePlan *planned = &plan->lines[number];
+        LinePointer line = {.state = final_state(rules, planned)};
+
+        if (line.state == LP_NORMAL)
+        {
+            line.length = page_line(page, number).length;
+            upper -= MAXALIGN((uint32_t) line.length);
+            line.offset = (uint16_t) upper;
+            memcpy(pruned + upper, tuple_at(page, number), line.length);
+            freeze_apply(pruned + upper, &planned->verdict, planned->freeze);
+        }
+        else if (line.state == LP_REDIRECT)
+            line.offset = planned->redirect;
+        else if (line.state == LP_UNUSED)
+            flags = PD_HAS_FREE_LINES;
+        page_set_line(pruned, number, line);
+    }
+    put_u16(pruned + PD_FLAGS, plan->summary.map_bits_after != 0 ? flags | PD_ALL_VISIBLE : flags);
+    put_u16(pruned + PD_LOWER, (uint16_t) lower);
+    put_u16(pruned + PD_UPPER, (uint16_t) upper);
+    put_u32(pruned + PD_PRUNE_XID, plan->prune_xid);
+}

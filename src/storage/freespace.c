@@ -1,0 +1,151 @@
+/*
+ * The writer holds the path from the root to one leaf, and moves through every leaf from left to
+ * right. Each page that it leaves reports its maximum to its parent, so that the upper levels end
+ * up right even where the server had left them behind.
+ */
+#include "storage/freespace.h"
+
+#include "format/fsm_page.h"
+#include "storage/map_page.h"
+#include "util/memory.h"
+
+struct FreeSpaceWriter
+{
+    const Fork *fork;
+    uint32_t block_size;
+    uint32_t slots;
+    unsigned nlevels;
+    bool started;
+    unsigned rebuilt;
+    uint32_t numbers[FSM_MAX_LEVELS]; /* of the page held at each level */
+    MapPage pages[FSM_MAX_LEVELS];
+};
+
+Status
+freespace_begin(PageIO *io, Fork *fork, FreeSpaceWriter **writer)
+{
+    uint32_t block_size = io->layout->block_size;
+    FreeSpaceWriter *w;
+    Status status = OK;
+
+    *writer = NULL;
+    TRY(ALLOC(w, 1));
+    w->fork = fork;
+    w->block_size = block_size;
+    w->slots = fsm_page_slots(block_size);
+    w->nlevels = fsm_levels(block_size);
+    for (unsigned level = 0; level < w->nlevels && status == OK; level++)
+        status = map_page_create(&w->pages[level], io, fork);
+    if (status != OK)
+        freespace_free(w);
+    else
+        *writer = w;
+    return status;
+}
+
+void
+freespace_free(FreeSpaceWriter *writer)
+{
+    if (!writer)
+        return;
+    for (unsigned level = 0; level < writer->nlevels; level++)
+        map_page_free(&writer->pages[level]);
+    free(writer);
+}
+
+unsigned
+freespace_pages_rebuilt(const FreeSpaceWriter *writer)
+{
+    return writer->rebuilt;
+}
+
+static uint8_t *
+slots_at(FreeSpaceWriter *w, unsigned level)
+{
+    return fsm_page_leaves(w->pages[level].image, w->block_size);
+}
+
+static Status
+load(FreeSpaceWriter *w, unsigned level, uint32_t number)
+{
+    w->numbers[level] = number;
+    return map_page_load(&w->pages[level], fsm_block_of(w->block_size, level, number));
+}
+
+static void
+report_to_parent(FreeSpaceWriter *w, unsigned level)
+{
+    uint8_t most = fsm_page_rebuild(w->pages[level].image, w->block_size);
+
+    if (level + 1 < w->nlevels)
+        slots_at(w, level + 1)[w->numbers[level] % w->slots] = most;
+}
+
+static Status
+store(FreeSpaceWriter *w, unsigned level)
+{
+    MapPage *page = &w->pages[level];
+
+    if (!map_page_changed(page))
+        return OK;
+    w->rebuilt += page->damaged;
+    fsm_page_rewind(page->image);
+    return map_page_store(page);
+}
+
+/* Moves one page to the right at the leaves, and at each level above that this carries into. */
+static Status
+step(FreeSpaceWriter *w)
+{
+    for (unsigned level = 0; level < w->nlevels; level++)
+    {
+        report_to_parent(w, level);
+        TRY(store(w, level));
+        TRY(load(w, level, w->numbers[level] + 1));
+        if (w->numbers[level] % w->slots != 0)
+            break;
+    }
+    return OK;
+}
+
+static Status
+move_to(FreeSpaceWriter *w, BlockNumber block)
+{
+    for (unsigned level = 0; !w->started && level < w->nlevels; level++)
+        TRY(load(w, level, 0));
+    w->started = true;
+    if (block / w->slots < w->numbers[0])
+        return fail(ERR_REFUSED, "free space of block %u was recorded out of order", block);
+    while (w->numbers[0] < block / w->slots)
+        TRY(step(w));
+    return OK;
+}
+
+Status
+freespace_record(FreeSpaceWriter *writer, BlockNumber block, uint32_t free_bytes)
+{
+    TRY(move_to(writer, block));
+    slots_at(writer, 0)[block % writer->slots] = fsm_category(writer->block_size, free_bytes);
+    return OK;
+}
+
+Status
+freespace_finish(FreeSpaceWriter *writer, BlockNumber nblocks)
+{
+    if (!writer->started && writer->fork->nblocks == 0)
+        return OK;
+    TRY(move_to(writer, nblocks));
+    for (unsigned level = 0; level < writer->nlevels; level++)
+    {
+        uint32_t kept =
+            level == 0 ? nblocks % writer->slots : writer->numbers[level - 1] % writer->slots + 1;
+
+        memset(slots_at(writer, level) + kept, 0, writer->slots - kept);
+        report_to_parent(writer, level);
+    }
+
+    /* In the file's order, so that a new map needs no filler pages. */
+    for (unsigned level = writer->nlevels; level-- > 0;)
+        TRY(store(writer, level));
+    return OK;
+}
