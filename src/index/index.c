@@ -17,6 +17,8 @@ clean_function(AccessMethod method)
             return brin_clean;
         case AM_BLOOM:
             return bloom_clean;
+        case AM_BTREE:
+            return btree_clean;
         default:
             return NULL;
     }
