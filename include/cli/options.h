@@ -1,4 +1,4 @@
-/* The options of all commands. Each is described once, in options.c; a command lists its own. */
+/* The options of all commands. Each is described in option_table.c; a command lists its own. */
 #ifndef CLI_OPTIONS_H
 #define CLI_OPTIONS_H
 

@@ -5,6 +5,7 @@
 #ifndef CLI_TEXT_H
 #define CLI_TEXT_H
 
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -22,6 +23,7 @@ void put_safe(FILE *out, const char *text);
 
 /* Makes the whole result safe, but for a newline that ends the format. */
 PRINTF_LIKE(2, 3) void print_safe(FILE *out, const char *format, ...);
+PRINTF_LIKE(2, 0) void vprint_safe(FILE *out, const char *format, va_list args);
 
 /* As much of the safe text as fits in "width" columns. Returns the columns used. */
 size_t put_safe_within(FILE *out, const char *text, size_t width);
@@ -31,6 +33,14 @@ size_t safe_width(const char *text);
 
 /* Of the terminal, or 80. */
 size_t terminal_width(int fd);
+
+typedef struct QualifiedName
+{
+    char text[1024];
+} QualifiedName;
+
+/* The parts that are not NULL, joined by dots and quoted as --table wants them. Not yet safe. */
+QualifiedName qualified_name(const char *database, const char *schema, const char *name);
 
 /* "" for 1, else "s". */
 static inline const char *

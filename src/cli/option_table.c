@@ -1,0 +1,267 @@
+#include "cli/option_table.h"
+
+#include <strings.h>
+
+#include "util/units.h"
+#include "util/workers.h"
+
+#define DEFAULT_MEMORY (256 * MEGABYTE)
+#define LEAST_MEMORY (64 * KILOBYTE)
+#define MOST_DEFAULT_JOBS 8
+
+static const OptionSpec specs[OPT_COUNT] = {
+    [OPT_PGDATA] = {"pgdata", 'D', "DIR", "the data directory", "What to work on"},
+    [OPT_ALL] = {"all", 'a', NULL, "every table of every database (the default)"},
+    [OPT_DBNAME] = {"dbname", 'd', "PATTERN", "these databases only", .alias = "database"},
+    [OPT_SCHEMA] = {"schema", 's', "PATTERN", "tables in these schemas only"},
+    [OPT_TABLE] = {"table", 't', "PATTERN",
+                   "these tables only, with their partitions,\nTOAST tables and indexes"},
+    [OPT_EXCLUDE_DATABASE] = {"exclude-database", 0, "PATTERN", "leave out these databases"},
+    [OPT_EXCLUDE_SCHEMA] = {"exclude-schema", 'S', "PATTERN", "leave out these schemas"},
+    [OPT_EXCLUDE_TABLE] = {"exclude-table", 'T', "PATTERN", "leave out these tables"},
+
+    [OPT_SCAN] = {"scan", 0, NULL, "read every page, to count live and dead space", "What to do"},
+    [OPT_MAP] = {"map", 0, NULL, "draw a picture of each relation's blocks"},
+    [OPT_TOP] = {"top", 0, "N", "list only the N largest relations"},
+    [OPT_FREEZE] = {"freeze", 'F', NULL, "freeze every row that can be frozen"},
+    [OPT_DISABLE_PAGE_SKIPPING] = {"disable-page-skipping", 0, NULL,
+                                   "do not trust the visibility map"},
+    [OPT_NO_TRUNCATE] = {"no-truncate", 0, NULL, "keep the empty blocks at the end of a table"},
+    [OPT_NO_PROCESS_TOAST] = {"no-process-toast", 0, NULL, "leave TOAST tables alone"},
+    [OPT_NO_PROCESS_MAIN] = {"no-process-main", 0, NULL, "work on TOAST tables only"},
+    [OPT_INVALIDATE_INDEXES] = {"invalidate-indexes", 0, NULL,
+                                "empty an index that cannot be maintained, and\nmark it invalid"},
+
+    [OPT_DRY_RUN] = {"dry-run", 'n', NULL, "change nothing; report what would be done",
+                     "How to run"},
+    [OPT_MEMORY] = {"memory", 'm', "SIZE", "for dead row pointers, in all (default 256MB)"},
+    [OPT_JOBS] = {"jobs", 'j', "N", "worker threads (default: the cores, at most 8)"},
+    [OPT_TIME_LIMIT] = {"time-limit", 0, "DURATION", "stop in time, with the cluster ready to start"},
+    [OPT_WAL] = {"wal", 0, "write|skip",
+                 "\"skip\" needs no WAL space, but standbys and\narchives cannot follow the run"},
+    [OPT_WAL_COMPRESSION] = {"wal-compression", 0, "lz4|none",
+                             "default: lz4 if wal_compression says lz4"},
+    [OPT_UNDO_FILE] = {"undo-file", 0, "FILE", "keep what the run overwrites or cuts"},
+    [OPT_COMPRESS] = {"compress", 'Z', "lz4|gzip|none", "how to compress the undo file"},
+    [OPT_JOURNAL_DIR] = {"journal-dir", 0, "DIR", "where the journal is kept, on another disk"},
+    [OPT_NO_SYNC] = {"no-sync", 0, NULL, "do not wait for the disk; unsafe in a power cut"},
+
+    [OPT_SUPERVISOR_PAUSED] = {"supervisor-paused", 0, NULL,
+                               "Patroni or its like will not touch the cluster",
+                               "What you vouch for"},
+    [OPT_ASSUME_STOPPED] = {"assume-stopped", 0, NULL,
+                            "no server on another host or in another\ncontainer uses the cluster"},
+    [OPT_ALLOW_HARD_LINKS] = {"allow-hard-links", 0, NULL,
+                              "the other links to its files may change too"},
+
+    [OPT_FORMAT] = {"format", 0, "text|json|csv", "of the report on standard output", "Output"},
+    [OPT_PROGRESS] = {"progress", 'P', NULL, "show progress (the default on a terminal)"},
+    [OPT_NO_PROGRESS] = {"no-progress", 0, NULL, "do not show progress"},
+    [OPT_VERBOSE] = {"verbose", 'v', NULL, "report everything"},
+    [OPT_QUIET] = {"quiet", 'q', NULL, "print only warnings and errors"},
+    [OPT_VERSION] = {"version", 'V', NULL, "print the version, then exit"},
+    [OPT_HELP] = {"help", '?', NULL, "print this help, then exit"}};
+
+const OptionSpec *
+option_spec(OptionId id)
+{
+    return &specs[id];
+}
+
+bool
+command_takes(const Command *command, OptionId id)
+{
+    if (id == OPT_PGDATA || id == OPT_FORMAT || id >= OPT_VERBOSE)
+        return true;
+    for (const OptionId *own = command->options; *own != OPT_END; own++)
+        if (*own == id)
+            return true;
+    return false;
+}
+
+/* The choices are those of the option's placeholder, "a|b|c"; *index counts from 0. */
+static Status
+read_choice(OptionId id, const char *value, unsigned *index)
+{
+    const char *choice = specs[id].value;
+
+    for (*index = 0; *choice; ++*index)
+    {
+        size_t length = strcspn(choice, "|");
+
+        if (strlen(value) == length && strncasecmp(value, choice, length) == 0)
+            return OK;
+        choice += length + (choice[length] == '|');
+    }
+    return fail(ERR_USAGE, "\"%s\" is not one of %s", value, specs[id].value);
+}
+
+static Status
+apply_choice(Options *options, OptionId id, const char *value)
+{
+    ChangeOptions *change = &options->request.change;
+    unsigned index;
+
+    TRY(read_choice(id, value, &index));
+    if (id == OPT_FORMAT)
+        options->format = (Format) index;
+    else if (id == OPT_WAL)
+        change->wal = index == 0 ? WAL_MODE_WRITE : WAL_MODE_SKIP;
+    else if (id == OPT_WAL_COMPRESSION)
+        change->wal_compression = index == 0 ? COMPRESS_LZ4 : COMPRESS_NONE;
+    else
+        change->undo_compression = index == 0 ? COMPRESS_LZ4 : index == 1 ? COMPRESS_GZIP : COMPRESS_NONE;
+    return OK;
+}
+
+static Status
+read_memory(const char *value, size_t *memory)
+{
+    uint64_t bytes;
+
+    TRY(parse_size(value, 1, &bytes));
+    if (bytes < LEAST_MEMORY)
+        return with_hint(fail(ERR_USAGE, "%s is less than the least, 64kB", size_text(bytes).text),
+                         "Give the size with its unit, such as 256MB.");
+    *memory = (size_t) Min(bytes, SIZE_MAX / 2);
+    return OK;
+}
+
+static Status
+read_jobs(const char *value, unsigned *jobs)
+{
+    uint64_t count;
+
+    TRY(parse_count(value, 1, MAX_WORKERS, &count));
+    *jobs = (unsigned) count;
+    return OK;
+}
+
+/* A script that computes the time it has left must not get an endless run when there is none. */
+static Status
+read_time_limit(const char *value, uint64_t *limit)
+{
+    TRY(parse_duration(value, SECOND, limit));
+    if (*limit == 0)
+        return with_hint(fail(ERR_USAGE, "\"%s\" leaves no time for any work", value),
+                         "For a run without a limit, leave the option out.");
+    return OK;
+}
+
+static Status
+set_path(const char **path, const char *value)
+{
+    if (*path && strcmp(*path, value) != 0)
+        return fail(ERR_USAGE, "given twice, as \"%s\" and as \"%s\"", *path, value);
+    *path = value;
+    return OK;
+}
+
+static Status
+add_pattern(Request *request, PatternKind kind, bool exclude, const char *text)
+{
+    return vec_push(&request->selection, (Pattern){kind, exclude, text});
+}
+
+static Status
+apply_value(Options *options, OptionId id, const char *value)
+{
+    Request *request = &options->request;
+
+    if (*value == '\0')
+        return fail(ERR_USAGE, "the value is empty");
+    switch (id)
+    {
+        case OPT_PGDATA:
+            return set_path(&request->data_directory, value);
+        case OPT_UNDO_FILE:
+            return set_path(&request->change.undo_file, value);
+        case OPT_JOURNAL_DIR:
+            return set_path(&request->change.journal_directory, value);
+        case OPT_DBNAME:
+        case OPT_EXCLUDE_DATABASE:
+            return add_pattern(request, PATTERN_DATABASE, id != OPT_DBNAME, value);
+        case OPT_SCHEMA:
+        case OPT_EXCLUDE_SCHEMA:
+            return add_pattern(request, PATTERN_SCHEMA, id != OPT_SCHEMA, value);
+        case OPT_TABLE:
+        case OPT_EXCLUDE_TABLE:
+            return add_pattern(request, PATTERN_TABLE, id != OPT_TABLE, value);
+        case OPT_TOP:
+            return parse_count(value, 0, UINT32_MAX, &options->top);
+        case OPT_MEMORY:
+            return read_memory(value, &request->memory);
+        case OPT_JOBS:
+            return read_jobs(value, &request->jobs);
+        case OPT_TIME_LIMIT:
+            return read_time_limit(value, &options->time_limit);
+        default:
+            return apply_choice(options, id, value);
+    }
+}
+
+static void
+apply_switch(Options *options, OptionId id)
+{
+    static const OptionId opposites[OPT_COUNT] = {[OPT_PROGRESS] = OPT_NO_PROGRESS,
+                                                  [OPT_NO_PROGRESS] = OPT_PROGRESS,
+                                                  [OPT_VERBOSE] = OPT_QUIET,
+                                                  [OPT_QUIET] = OPT_VERBOSE};
+    Request *request = &options->request;
+    bool *const fields[OPT_COUNT] = {
+        [OPT_FREEZE] = &request->freeze,
+        [OPT_DISABLE_PAGE_SKIPPING] = &request->disable_page_skipping,
+        [OPT_NO_TRUNCATE] = &request->no_truncate,
+        [OPT_NO_PROCESS_TOAST] = &request->no_process_toast,
+        [OPT_NO_PROCESS_MAIN] = &request->no_process_main,
+        [OPT_INVALIDATE_INDEXES] = &request->invalidate_indexes,
+        [OPT_DRY_RUN] = &request->change.dry_run,
+        [OPT_NO_SYNC] = &request->change.no_sync,
+        [OPT_SUPERVISOR_PAUSED] = &request->change.supervisor_paused,
+        [OPT_ASSUME_STOPPED] = &request->change.assume_stopped,
+        [OPT_ALLOW_HARD_LINKS] = &request->change.allow_hard_links};
+
+    options->given[opposites[id]] = false;
+    if (fields[id])
+        *fields[id] = true;
+}
+
+Status
+option_apply(Options *options, OptionId id, const char *value)
+{
+    options->given[id] = true;
+    if (value)
+        return in_context(apply_value(options, id, value), "option --%s", specs[id].name);
+    apply_switch(options, id);
+    return OK;
+}
+
+Status
+options_check(const Options *options)
+{
+    static const OptionId conflicts[][2] = {{OPT_ALL, OPT_DBNAME},
+                                            {OPT_NO_PROCESS_MAIN, OPT_NO_PROCESS_TOAST}};
+
+    for (size_t i = 0; i < lengthof(conflicts); i++)
+        if (options->given[conflicts[i][0]] && options->given[conflicts[i][1]])
+            return fail(ERR_USAGE, "options --%s and --%s cannot be used together",
+                        specs[conflicts[i][0]].name, specs[conflicts[i][1]].name);
+    if (options->given[OPT_COMPRESS] && !options->given[OPT_UNDO_FILE])
+        return with_hint(fail(ERR_USAGE, "option --compress needs --undo-file"),
+                         "To compress the WAL, use --wal-compression.");
+    return OK;
+}
+
+Options
+options_default(void)
+{
+    unsigned cores = usable_cores();
+
+    return (Options){.request = {.memory = DEFAULT_MEMORY, .jobs = Min(cores, MOST_DEFAULT_JOBS)}};
+}
+
+void
+options_free(Options *options)
+{
+    vec_free(&options->request.selection);
+}
