@@ -2,6 +2,8 @@
 #ifndef CLI_MESSAGE_H
 #define CLI_MESSAGE_H
 
+#include <stdarg.h>
+
 #include "util/error.h"
 
 typedef enum Level
@@ -14,6 +16,7 @@ typedef enum Level
 
 /* "pg_reltool: warning: ...", and a newline. */
 PRINTF_LIKE(2, 3) void message(Level level, const char *format, ...);
+PRINTF_LIKE(2, 0) void vmessage(Level level, const char *format, va_list args);
 
 /* With its detail and hint. The error stays the caller's. */
 void message_error(Level level, Status error);

@@ -59,16 +59,22 @@ put_label(const Style *style)
 }
 
 void
+vmessage(Level level, const char *format, va_list args)
+{
+    put_label(&program_style);
+    put_label(&styles[level]);
+    vprint_safe(stderr, format, args);
+    putc('\n', stderr);
+}
+
+void
 message(Level level, const char *format, ...)
 {
     va_list args;
 
-    put_label(&program_style);
-    put_label(&styles[level]);
     va_start(args, format);
-    vprint_safe(stderr, format, args);
+    vmessage(level, format, args);
     va_end(args);
-    putc('\n', stderr);
 }
 
 void

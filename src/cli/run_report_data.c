@@ -1,0 +1,156 @@
+/* The reports for programs: JSON and CSV. */
+#include <stddef.h>
+
+#include "cli/csv.h"
+#include "cli/json.h"
+#include "cli/run_report.h"
+
+#define COUNTER(field) {#field, offsetof(RelationResult, field)}
+
+static const struct
+{
+    const char *key;
+    size_t offset;
+} counters[] = {COUNTER(bytes_before), COUNTER(bytes_after),   COUNTER(tuples_removed),
+                COUNTER(tuples_kept),  COUNTER(tuples_frozen), COUNTER(pages_deleted),
+                COUNTER(index_passes), COUNTER(tid_store_peak_bytes)};
+
+static uint64_t
+counter_of(const RelationResult *relation, size_t counter)
+{
+    return get_u64((const uint8_t *) relation + counters[counter].offset);
+}
+
+static void
+write_name(Json *json, const RelationName *name)
+{
+    json_string(json, "database", name->database);
+    json_string(json, "schema", name->schema);
+    json_string(json, "name", name->name);
+}
+
+static void
+write_relations(Json *json, const RunResult *result)
+{
+    json_begin_array(json, "relations");
+    vec_foreach(relation, &result->relations)
+    {
+        json_begin_object(json, NULL);
+        write_name(json, &relation->name);
+        json_string(json, "kind", relation->kind);
+        json_string(json, "parent", relation->parent);
+        json_string(json, "path", relation->path);
+        for (size_t i = 0; i < lengthof(counters); i++)
+            json_uint(json, counters[i].key, counter_of(relation, i));
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void
+write_skips(Json *json, const RunResult *result)
+{
+    json_begin_array(json, "skipped");
+    vec_foreach(skip, &result->skipped)
+    {
+        json_begin_object(json, NULL);
+        write_name(json, &skip->name);
+        json_string(json, "reason", skip->reason);
+        json_string(json, "hint", skip->hint);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void
+write_holders(Json *json, const RunResult *result)
+{
+    json_begin_array(json, "holders");
+    vec_foreach(holder, &result->holders)
+    {
+        json_begin_object(json, NULL);
+        json_string(json, "kind", holder->kind);
+        json_string(json, "name", holder->name);
+        json_uint(json, "xid", holder->xid);
+        json_uint(json, "tuples_kept", holder->tuples_kept);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void
+write_texts(Json *json, const char *key, const Texts *texts)
+{
+    json_begin_array(json, key);
+    vec_foreach(text, texts)
+        json_string(json, NULL, *text);
+    json_end_array(json);
+}
+
+void
+run_report_json(const RunReport *report, FILE *out)
+{
+    static const char *const outcomes[] = {[OUTCOME_DONE] = "done",
+                                           [OUTCOME_REFUSED] = "refused",
+                                           [OUTCOME_PARTIAL] = "partial",
+                                           [OUTCOME_UNFINISHED] = "unfinished"};
+    const RunResult *result = report->result;
+    Json json = json_begin_report(out, report->command);
+
+    if (result->command && strcmp(result->command, report->command) != 0)
+        json_string(&json, "original_command", result->command);
+    json_string(&json, "outcome", outcomes[result->outcome]);
+    json_error(&json, "error", result->error);
+    json_bool(&json, "dry_run", report->dry_run);
+    json_double(&json, "seconds", report->seconds);
+    json_uint(&json, "bytes_freed", result->bytes_freed);
+    json_uint(&json, "pages_written", result->pages_written);
+    json_uint(&json, "wal_bytes", result->wal_bytes);
+    json_string(&json, "wal_mode", result->wal_mode);
+    json_uint(&json, "undo_bytes", result->undo_bytes);
+    json_uint(&json, "free_bytes_before", result->free_bytes_before);
+    json_uint(&json, "free_bytes_after", result->free_bytes_after);
+    json_uint(&json, "xid_age_before", result->xid_age_before);
+    json_uint(&json, "xid_age_after", result->xid_age_after);
+
+    json_begin_object(&json, "cluster");
+    if (result->version != 0)
+        json_uint(&json, "version", result->version);
+    else
+        json_null(&json, "version");
+    json_string(&json, "state", result->state);
+    json_end_object(&json);
+
+    write_relations(&json, result);
+    write_skips(&json, result);
+    write_holders(&json, result);
+    write_texts(&json, "warnings", &result->warnings);
+    write_texts(&json, "next_steps", &result->next_steps);
+    json_end_report(&json);
+}
+
+void
+run_report_csv(const RunReport *report, FILE *out)
+{
+    Csv csv = {.out = out};
+    const char *const titles[] = {"database", "schema", "name", "kind", "parent", "path"};
+
+    for (size_t i = 0; i < lengthof(titles); i++)
+        csv_text(&csv, titles[i]);
+    for (size_t i = 0; i < lengthof(counters); i++)
+        csv_text(&csv, counters[i].key);
+    csv_end_row(&csv);
+
+    vec_foreach(relation, &report->result->relations)
+    {
+        csv_text(&csv, relation->name.database);
+        csv_text(&csv, relation->name.schema);
+        csv_text(&csv, relation->name.name);
+        csv_text(&csv, relation->kind);
+        csv_text(&csv, relation->parent);
+        csv_text(&csv, relation->path);
+        for (size_t i = 0; i < lengthof(counters); i++)
+            csv_uint(&csv, counter_of(relation, i));
+        csv_end_row(&csv);
+    }
+}
