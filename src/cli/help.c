@@ -10,7 +10,8 @@ void
 print_program_help(const Command *const *commands)
 {
     printf(PROGRAM_NAME " maintains the relation files of a stopped PostgreSQL cluster.\n\n"
-           "Usage:\n  " PROGRAM_NAME " COMMAND [OPTION]... [[-D] DATADIR]\n\nCommands:\n");
+                        "Usage:\n  " PROGRAM_NAME
+                        " COMMAND [OPTION]... [[-D] DATADIR]\n\nCommands:\n");
     for (; *commands; commands++)
         printf("  %-10s %s\n", (*commands)->name, (*commands)->summary);
     printf("\nOptions:\n"

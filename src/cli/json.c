@@ -158,9 +158,9 @@ void
 json_error(Json *json, const char *key, Status error)
 {
     static const char *const kinds[] = {
-        [ERR_USAGE] = "usage",   [ERR_REFUSED] = "refused",
-        [ERR_DAMAGE] = "damage", [ERR_UNSUPPORTED] = "unsupported",
-        [ERR_READ] = "read",     [ERR_WRITE] = "write",
+        [ERR_USAGE] = "usage",      [ERR_REFUSED] = "refused",
+        [ERR_DAMAGE] = "damage",    [ERR_UNSUPPORTED] = "unsupported",
+        [ERR_READ] = "read",        [ERR_WRITE] = "write",
         [ERR_NO_MEMORY] = "memory", [ERR_STOPPED] = "stopped"};
 
     if (error == OK)

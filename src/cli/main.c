@@ -11,7 +11,6 @@
 #include "cli/progress.h"
 
 #pragma weak inspect_command
-#pragma weak status_command
 #pragma weak simulate_command
 
 static ProgressStyle
@@ -69,7 +68,8 @@ refuse_usage(const Command *command, const Options *options, Status error)
     if (!error->hint)
         error = with_hint(error, "Try \"" PROGRAM_NAME " %s%s--help\" for more information.",
                           command ? command->name : "", command ? " " : "");
-    return finish_output(command_refuse(command ? command->name : NULL, options, error), false, false);
+    return finish_output(command_refuse(command ? command->name : NULL, options, error), false,
+                         false);
 }
 
 static ExitStatus
@@ -87,7 +87,8 @@ describe(const Command *const *commands, const Command *command, const Options *
 int
 main(int argc, char **argv)
 {
-    const Command *all[] = {&inspect_command, &vacuum_command, &truncate_command, &status_command, &resume_command, &undo_command, &simulate_command};
+    const Command *all[] = {&inspect_command, &vacuum_command, &truncate_command, &status_command,
+                            &resume_command,  &undo_command,   &simulate_command};
     const Command *commands[8] = {0};
     for (size_t i = 0, n = 0; i < lengthof(all); i++)
         if (all[i])

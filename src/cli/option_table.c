@@ -36,7 +36,8 @@ static const OptionSpec specs[OPT_COUNT] = {
                      "How to run"},
     [OPT_MEMORY] = {"memory", 'm', "SIZE", "for dead row pointers, in all (default 256MB)"},
     [OPT_JOBS] = {"jobs", 'j', "N", "worker threads (default: the cores, at most 8)"},
-    [OPT_TIME_LIMIT] = {"time-limit", 0, "DURATION", "stop in time, with the cluster ready to start"},
+    [OPT_TIME_LIMIT] = {"time-limit", 0, "DURATION",
+                        "stop in time, with the cluster ready to start"},
     [OPT_WAL] = {"wal", 0, "write|skip",
                  "\"skip\" needs no WAL space, but standbys and\narchives cannot follow the run"},
     [OPT_WAL_COMPRESSION] = {"wal-compression", 0, "lz4|none",
@@ -110,7 +111,9 @@ apply_choice(Options *options, OptionId id, const char *value)
     else if (id == OPT_WAL_COMPRESSION)
         change->wal_compression = index == 0 ? COMPRESS_LZ4 : COMPRESS_NONE;
     else
-        change->undo_compression = index == 0 ? COMPRESS_LZ4 : index == 1 ? COMPRESS_GZIP : COMPRESS_NONE;
+        change->undo_compression = index == 0   ? COMPRESS_LZ4
+                                   : index == 1 ? COMPRESS_GZIP
+                                                : COMPRESS_NONE;
     return OK;
 }
 
@@ -208,18 +211,17 @@ apply_switch(Options *options, OptionId id)
                                                   [OPT_VERBOSE] = OPT_QUIET,
                                                   [OPT_QUIET] = OPT_VERBOSE};
     Request *request = &options->request;
-    bool *const fields[OPT_COUNT] = {
-        [OPT_FREEZE] = &request->freeze,
-        [OPT_DISABLE_PAGE_SKIPPING] = &request->disable_page_skipping,
-        [OPT_NO_TRUNCATE] = &request->no_truncate,
-        [OPT_NO_PROCESS_TOAST] = &request->no_process_toast,
-        [OPT_NO_PROCESS_MAIN] = &request->no_process_main,
-        [OPT_INVALIDATE_INDEXES] = &request->invalidate_indexes,
-        [OPT_DRY_RUN] = &request->change.dry_run,
-        [OPT_NO_SYNC] = &request->change.no_sync,
-        [OPT_SUPERVISOR_PAUSED] = &request->change.supervisor_paused,
-        [OPT_ASSUME_STOPPED] = &request->change.assume_stopped,
-        [OPT_ALLOW_HARD_LINKS] = &request->change.allow_hard_links};
+    bool *const fields[OPT_COUNT] = {[OPT_FREEZE] = &request->freeze,
+                                     [OPT_DISABLE_PAGE_SKIPPING] = &request->disable_page_skipping,
+                                     [OPT_NO_TRUNCATE] = &request->no_truncate,
+                                     [OPT_NO_PROCESS_TOAST] = &request->no_process_toast,
+                                     [OPT_NO_PROCESS_MAIN] = &request->no_process_main,
+                                     [OPT_INVALIDATE_INDEXES] = &request->invalidate_indexes,
+                                     [OPT_DRY_RUN] = &request->change.dry_run,
+                                     [OPT_NO_SYNC] = &request->change.no_sync,
+                                     [OPT_SUPERVISOR_PAUSED] = &request->change.supervisor_paused,
+                                     [OPT_ASSUME_STOPPED] = &request->change.assume_stopped,
+                                     [OPT_ALLOW_HARD_LINKS] = &request->change.allow_hard_links};
 
     options->given[opposites[id]] = false;
     if (fields[id])

@@ -131,8 +131,8 @@ option_of_other_command(const Parser *parser, OptionId id)
         if (command_takes(*other, id))
             snprintf(takers + strlen(takers), sizeof(takers) - strlen(takers), "%s%s",
                      takers[0] ? ", " : "", (*other)->name);
-    return with_detail(fail(ERR_USAGE, "option --%s does not apply to \"%s\"", option_spec(id)->name,
-                            parser->command->name),
+    return with_detail(fail(ERR_USAGE, "option --%s does not apply to \"%s\"",
+                            option_spec(id)->name, parser->command->name),
                        "It is an option of: %s.", takers);
 }
 
@@ -192,7 +192,8 @@ missing_value(OptionId id)
 {
     const OptionSpec *spec = option_spec(id);
 
-    return fail(ERR_USAGE, "option --%s needs a value: --%s=%s", spec->name, spec->name, spec->value);
+    return fail(ERR_USAGE, "option --%s needs a value: --%s=%s", spec->name, spec->name,
+                spec->value);
 }
 
 static void
@@ -222,8 +223,8 @@ take_option(Parser *parser, int code, char **argv, int at)
     /* "--undo-file $UNSET --dry-run" must not start a real run. */
     if (optarg == argv[at + 1] && optarg[0] == '-' && optarg[1] != '\0' &&
         !(optarg[1] >= '0' && optarg[1] <= '9'))
-        return with_detail(missing_value(id), "It is followed by \"%s\", which looks like an option.",
-                           optarg);
+        return with_detail(missing_value(id),
+                           "It is followed by \"%s\", which looks like an option.", optarg);
     return option_apply(parser->options, id, optarg);
 }
 
@@ -287,8 +288,9 @@ read_operands(const Parser *parser)
         request->change.undo_file = *operand++;
     }
     if (*operand && request->data_directory)
-        return with_detail(fail(ERR_USAGE, "too many command-line arguments (first is \"%s\")", *operand),
-                           "The data directory is given with -D or as the last argument, but not both.");
+        return with_detail(
+            fail(ERR_USAGE, "too many command-line arguments (first is \"%s\")", *operand),
+            "The data directory is given with -D or as the last argument, but not both.");
     if (*operand && operand[1])
         return fail(ERR_USAGE, "too many command-line arguments (first is \"%s\")", operand[1]);
     if (*operand)

@@ -38,8 +38,9 @@ describe(const Progress *progress, double now, bool is_last, char *text, size_t 
     if (is_last)
         snprintf(time, sizeof(time), ", took %s", duration_text(elapsed).text);
     else if (rate > 0 && done < total)
-        snprintf(time, sizeof(time), ", %s left",
-                 duration_text((double) (uint64_t) Min((double) (total - done) / rate + 1, 1e9)).text);
+        snprintf(
+            time, sizeof(time), ", %s left",
+            duration_text((double) (uint64_t) Min((double) (total - done) / rate + 1, 1e9)).text);
     snprintf(text, size, "%s%s%s%s", progress->stage, amount, speed, time);
 }
 

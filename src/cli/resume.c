@@ -14,9 +14,11 @@ const Command resume_command = {
     .summary = "finish an interrupted run",
     .description = "Finishes a run that was killed or that failed, so that the server can start\n"
                    "again. It can itself be interrupted and run again.\n",
-    .options = {OPT_MEMORY, OPT_JOBS, OPT_TIME_LIMIT, OPT_WAL, OPT_JOURNAL_DIR, OPT_NO_SYNC, VOUCHING_OPTIONS, PROGRESS_OPTIONS},
+    .options = {OPT_MEMORY, OPT_JOBS, OPT_TIME_LIMIT, OPT_WAL, OPT_JOURNAL_DIR, OPT_NO_SYNC,
+                VOUCHING_OPTIONS, PROGRESS_OPTIONS},
     .examples = {{"Finish the run:", "/srv/pgdata"},
                  {"Finish it although the disk has no room for its WAL:", "--wal=skip /srv/pgdata"},
-                 {"Finish it after the journal's disk was mounted elsewhere:", "--journal-dir=/mnt/journal /srv/pgdata"}},
+                 {"Finish it after the journal's disk was mounted elsewhere:",
+                  "--journal-dir=/mnt/journal /srv/pgdata"}},
     .target = TARGET_WRITE,
     .run = run};

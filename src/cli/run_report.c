@@ -13,8 +13,8 @@ tell_of_error(const RunResult *result)
                       result->error);
     if (result->outcome == OUTCOME_UNFINISHED &&
         !(result->error && result->error->hint && strstr(result->error->hint, PROGRAM_NAME " ")))
-        message(LEVEL_HINT, "The server cannot start until \"" PROGRAM_NAME
-                            " resume\" has finished the run.");
+        message(LEVEL_HINT,
+                "The server cannot start until \"" PROGRAM_NAME " resume\" has finished the run.");
 }
 
 static void
@@ -60,7 +60,7 @@ run_and_report(const Command *command, RunFunction run, const Options *options)
                         .seconds = monotonic_seconds() - began};
 
     print_report(&report, options);
-    vec_foreach(warning, &result.warnings)
+    vec_foreach (warning, &result.warnings)
         message(LEVEL_WARNING, "%s", *warning);
     tell_of_error(&result);
 

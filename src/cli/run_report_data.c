@@ -5,14 +5,17 @@
 #include "cli/json.h"
 #include "cli/run_report.h"
 
-#define COUNTER(field) {#field, offsetof(RelationResult, field)}
+#define COUNTER(field)                                                                             \
+    {                                                                                              \
+#field, offsetof(RelationResult, field)                                                    \
+    }
 
 static const struct
 {
     const char *key;
     size_t offset;
-} counters[] = {COUNTER(bytes_before), COUNTER(bytes_after),   COUNTER(tuples_removed),
-                COUNTER(tuples_kept),  COUNTER(tuples_frozen), COUNTER(pages_deleted),
+} counters[] = {COUNTER(bytes_before), COUNTER(bytes_after),         COUNTER(tuples_removed),
+                COUNTER(tuples_kept),  COUNTER(tuples_frozen),       COUNTER(pages_deleted),
                 COUNTER(index_passes), COUNTER(tid_store_peak_bytes)};
 
 static uint64_t
@@ -33,7 +36,7 @@ static void
 write_relations(Json *json, const RunResult *result)
 {
     json_begin_array(json, "relations");
-    vec_foreach(relation, &result->relations)
+    vec_foreach (relation, &result->relations)
     {
         json_begin_object(json, NULL);
         write_name(json, &relation->name);
@@ -51,7 +54,7 @@ static void
 write_skips(Json *json, const RunResult *result)
 {
     json_begin_array(json, "skipped");
-    vec_foreach(skip, &result->skipped)
+    vec_foreach (skip, &result->skipped)
     {
         json_begin_object(json, NULL);
         write_name(json, &skip->name);
@@ -66,7 +69,7 @@ static void
 write_holders(Json *json, const RunResult *result)
 {
     json_begin_array(json, "holders");
-    vec_foreach(holder, &result->holders)
+    vec_foreach (holder, &result->holders)
     {
         json_begin_object(json, NULL);
         json_string(json, "kind", holder->kind);
@@ -82,7 +85,7 @@ static void
 write_texts(Json *json, const char *key, const Texts *texts)
 {
     json_begin_array(json, key);
-    vec_foreach(text, texts)
+    vec_foreach (text, texts)
         json_string(json, NULL, *text);
     json_end_array(json);
 }
@@ -141,7 +144,7 @@ run_report_csv(const RunReport *report, FILE *out)
         csv_text(&csv, counters[i].key);
     csv_end_row(&csv);
 
-    vec_foreach(relation, &report->result->relations)
+    vec_foreach (relation, &report->result->relations)
     {
         csv_text(&csv, relation->name.database);
         csv_text(&csv, relation->name.schema);

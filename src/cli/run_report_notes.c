@@ -60,8 +60,9 @@ tell_skip_group(const RunReport *report, FILE *out, const Skip *const *skips, si
         const RelationName *name = &skips[i]->name;
 
         if (name->name || name->schema || name->database)
-            note(out, LEVEL_WARNING, "%s%s%s: %s", verb, name->name || name->schema ? "" : "database ",
-                 relation_label(name).text, skips[i]->reason);
+            note(out, LEVEL_WARNING, "%s%s%s: %s", verb,
+                 name->name || name->schema ? "" : "database ", relation_label(name).text,
+                 skips[i]->reason);
         else
             note(out, LEVEL_WARNING, "%s", skips[i]->reason);
     }
@@ -105,7 +106,7 @@ static void
 tell_holders(const RunResult *result, FILE *out)
 {
     heading(out, result->holders.count, "Held back by");
-    vec_foreach(holder, &result->holders)
+    vec_foreach (holder, &result->holders)
     {
         if (holder->tuples_kept > 0)
             note(out, LEVEL_WARNING, "%s \"%s\" (XID %u) keeps %s dead row%s", holder->kind,
@@ -126,6 +127,6 @@ run_report_notes(const RunReport *report, FILE *out)
     tell_holders(result, out);
     heading(out, result->next_steps.count,
             report->dry_run ? "The next steps would be" : "Next steps");
-    vec_foreach(step, &result->next_steps)
+    vec_foreach (step, &result->next_steps)
         note(out, out ? LEVEL_WARNING : LEVEL_HINT, "%s", *step);
 }

@@ -48,7 +48,7 @@ add_up(const RunResult *result)
 {
     Totals totals = {0};
 
-    vec_foreach(relation, &result->relations)
+    vec_foreach (relation, &result->relations)
     {
         if (is_kind(relation, "index"))
         {
@@ -73,7 +73,8 @@ add_row(Table *table, const RelationResult *relation, bool verbose)
         table_cell(table, "%s (TOAST of %s)", relation_label(&relation->name).text,
                    qualified_name(NULL, NULL, relation->parent).text);
     else
-        table_cell(table, "%s%s", relation->parent ? "  " : "", relation_label(&relation->name).text);
+        table_cell(table, "%s%s", relation->parent ? "  " : "",
+                   relation_label(&relation->name).text);
     table_size(table, relation->bytes_before);
     table_size(table, relation->bytes_after);
     table_count(table, relation->tuples_removed);
@@ -92,7 +93,7 @@ add_largest(Table *table, const RunResult *result)
     const RelationResult *largest[SHORT_LIST + 1];
     size_t count = 0;
 
-    vec_foreach(relation, &result->relations)
+    vec_foreach (relation, &result->relations)
     {
         if (!is_changed_heap(relation))
             continue;
@@ -126,7 +127,7 @@ print_relations(const RunReport *report, const Totals *totals, FILE *out)
     Table table = table_begin(columns, report->verbose ? lengthof(columns) : SHORT_COLUMNS);
 
     if (report->verbose)
-        vec_foreach(relation, &report->result->relations)
+        vec_foreach (relation, &report->result->relations)
             add_row(&table, relation, true);
     else
         add_largest(&table, report->result);
@@ -143,8 +144,8 @@ print_count(const RunReport *report, FILE *out, const char *did, const char *wou
             const char *one, const char *many)
 {
     if (count > 0)
-        fprintf(out, "%s%s %s %s.\n", report->dry_run ? "Would " : "", report->dry_run ? would : did,
-                count_text(count).text, count == 1 ? one : many);
+        fprintf(out, "%s%s %s %s.\n", report->dry_run ? "Would " : "",
+                report->dry_run ? would : did, count_text(count).text, count == 1 ? one : many);
 }
 
 static void
@@ -157,8 +158,8 @@ print_work(const RunReport *report, const Totals *totals, FILE *out)
     print_count(report, out, "Recycled", "recycle", totals->index_pages_deleted, "index page",
                 "index pages");
     print_count(report, out, "Froze", "freeze", totals->rows_frozen, "row", "rows");
-    print_count(report, out, "Kept", "keep", totals->rows_kept,
-                "dead row that may still be needed", "dead rows that may still be needed");
+    print_count(report, out, "Kept", "keep", totals->rows_kept, "dead row that may still be needed",
+                "dead rows that may still be needed");
     if (totals->most_passes > 1)
         fprintf(out, "Indexes %s read up to %s times; more --memory saves passes.\n",
                 report->dry_run ? "would be" : "were", count_text(totals->most_passes).text);
@@ -175,15 +176,18 @@ print_space(const RunReport *report, FILE *out)
                 count_text(result->xid_age_before).text, count_text(result->xid_age_after).text);
     print_count(report, out, "Wrote", "write", result->pages_written, "page", "pages");
     if (result->wal_bytes > 0)
-        fprintf(out, "%s %s of WAL.\n", dry ? "Would write" : "Wrote", size_text(result->wal_bytes).text);
+        fprintf(out, "%s %s of WAL.\n", dry ? "Would write" : "Wrote",
+                size_text(result->wal_bytes).text);
     if (result->undo_bytes > 0)
-        fprintf(out, "The undo file %s %s.\n", dry ? "would hold" : "holds", size_text(result->undo_bytes).text);
+        fprintf(out, "The undo file %s %s.\n", dry ? "would hold" : "holds",
+                size_text(result->undo_bytes).text);
     if (result->relations.count == 0 && result->bytes_freed == 0)
         return;
     fprintf(out, "%s %s", dry ? "Would free" : "Freed", size_text(result->bytes_freed).text);
     if (!dry && (result->free_bytes_before > 0 || result->free_bytes_after > 0))
         fprintf(out, "; the file system had %s free, and now has %s",
-                size_text(result->free_bytes_before).text, size_text(result->free_bytes_after).text);
+                size_text(result->free_bytes_before).text,
+                size_text(result->free_bytes_after).text);
     fputs(".\n", out);
 }
 

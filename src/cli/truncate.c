@@ -12,10 +12,12 @@ run(const Options *options)
 const Command truncate_command = {
     .name = "truncate",
     .summary = "cut the empty blocks off the end of tables",
-    .description = "Cuts the empty blocks off the end of the tables of a cluster that was shut down\n"
-                   "cleanly. It removes no row, so it reads little more than what it cuts.\n",
+    .description =
+        "Cuts the empty blocks off the end of the tables of a cluster that was shut down\n"
+        "cleanly. It removes no row, so it reads little more than what it cuts.\n",
     .options = {SELECTION_OPTIONS, CHANGE_OPTIONS},
     .examples = {{"See how much could be cut:", "--dry-run /srv/pgdata"},
-                 {"Truncate the tables of one schema in one database:", "-d app -s audit /srv/pgdata"}},
+                 {"Truncate the tables of one schema in one database:",
+                  "-d app -s audit /srv/pgdata"}},
     .target = TARGET_WRITE,
     .run = run};

@@ -15,7 +15,8 @@ const Command undo_command = {
     .description = "Puts back what a run with --undo-file=FILE overwrote or cut. The server must\n"
                    "not have been started since that run.\n",
     .options = {OPT_DRY_RUN, OPT_NO_SYNC, VOUCHING_OPTIONS, PROGRESS_OPTIONS},
-    .examples = {{"Check that the file is whole and fits the cluster:", "--dry-run /mnt/undo /srv/pgdata"},
+    .examples = {{"Check that the file is whole and fits the cluster:",
+                  "--dry-run /mnt/undo /srv/pgdata"},
                  {"Undo the run:", "/mnt/undo /srv/pgdata"}},
     .takes_undo_file = true,
     .target = TARGET_WRITE,
