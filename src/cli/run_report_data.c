@@ -36,8 +36,10 @@ static void
 write_relations(Json *json, const RunResult *result)
 {
     json_begin_array(json, "relations");
-    vec_foreach (relation, &result->relations)
+    for (size_t at = 0; at < result->relations.count; at++)
     {
+        const RelationResult *relation = &result->relations.items[at];
+
         json_begin_object(json, NULL);
         write_name(json, &relation->name);
         json_string(json, "kind", relation->kind);
@@ -54,8 +56,10 @@ static void
 write_skips(Json *json, const RunResult *result)
 {
     json_begin_array(json, "skipped");
-    vec_foreach (skip, &result->skipped)
+    for (size_t at = 0; at < result->skipped.count; at++)
     {
+        const Skip *skip = &result->skipped.items[at];
+
         json_begin_object(json, NULL);
         write_name(json, &skip->name);
         json_string(json, "reason", skip->reason);
@@ -69,8 +73,10 @@ static void
 write_holders(Json *json, const RunResult *result)
 {
     json_begin_array(json, "holders");
-    vec_foreach (holder, &result->holders)
+    for (size_t at = 0; at < result->holders.count; at++)
     {
+        const HolderResult *holder = &result->holders.items[at];
+
         json_begin_object(json, NULL);
         json_string(json, "kind", holder->kind);
         json_string(json, "name", holder->name);
@@ -85,8 +91,8 @@ static void
 write_texts(Json *json, const char *key, const Texts *texts)
 {
     json_begin_array(json, key);
-    vec_foreach (text, texts)
-        json_string(json, NULL, *text);
+    for (size_t i = 0; i < texts->count; i++)
+        json_string(json, NULL, texts->items[i]);
     json_end_array(json);
 }
 
@@ -144,8 +150,10 @@ run_report_csv(const RunReport *report, FILE *out)
         csv_text(&csv, counters[i].key);
     csv_end_row(&csv);
 
-    vec_foreach (relation, &report->result->relations)
+    for (size_t at = 0; at < report->result->relations.count; at++)
     {
+        const RelationResult *relation = &report->result->relations.items[at];
+
         csv_text(&csv, relation->name.database);
         csv_text(&csv, relation->name.schema);
         csv_text(&csv, relation->name.name);

@@ -106,8 +106,10 @@ static void
 tell_holders(const RunResult *result, FILE *out)
 {
     heading(out, result->holders.count, "Held back by");
-    vec_foreach (holder, &result->holders)
+    for (size_t at = 0; at < result->holders.count; at++)
     {
+        const HolderResult *holder = &result->holders.items[at];
+
         if (holder->tuples_kept > 0)
             note(out, LEVEL_WARNING, "%s \"%s\" (XID %u) keeps %s dead row%s", holder->kind,
                  holder->name, holder->xid, count_text(holder->tuples_kept).text,
@@ -127,6 +129,6 @@ run_report_notes(const RunReport *report, FILE *out)
     tell_holders(result, out);
     heading(out, result->next_steps.count,
             report->dry_run ? "The next steps would be" : "Next steps");
-    vec_foreach (step, &result->next_steps)
-        note(out, out ? LEVEL_WARNING : LEVEL_HINT, "%s", *step);
+    for (size_t i = 0; i < result->next_steps.count; i++)
+        note(out, out ? LEVEL_WARNING : LEVEL_HINT, "%s", result->next_steps.items[i]);
 }

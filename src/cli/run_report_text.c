@@ -48,8 +48,10 @@ add_up(const RunResult *result)
 {
     Totals totals = {0};
 
-    vec_foreach (relation, &result->relations)
+    for (size_t at = 0; at < result->relations.count; at++)
     {
+        const RelationResult *relation = &result->relations.items[at];
+
         if (is_kind(relation, "index"))
         {
             totals.entries_removed += relation->tuples_removed;
@@ -93,15 +95,17 @@ add_largest(Table *table, const RunResult *result)
     const RelationResult *largest[SHORT_LIST + 1];
     size_t count = 0;
 
-    vec_foreach (relation, &result->relations)
+    for (size_t at = 0; at < result->relations.count; at++)
     {
+        const RelationResult *relation = &result->relations.items[at];
+
         if (!is_changed_heap(relation))
             continue;
 
-        size_t at = count;
-        for (; at > 0 && matters_more(relation, largest[at - 1]); at--)
-            largest[at] = largest[at - 1];
-        largest[at] = relation;
+        size_t rank = count;
+        for (; rank > 0 && matters_more(relation, largest[rank - 1]); rank--)
+            largest[rank] = largest[rank - 1];
+        largest[rank] = relation;
         count = Min(count + 1, SHORT_LIST);
     }
     for (size_t i = 0; i < count; i++)
@@ -127,8 +131,8 @@ print_relations(const RunReport *report, const Totals *totals, FILE *out)
     Table table = table_begin(columns, report->verbose ? lengthof(columns) : SHORT_COLUMNS);
 
     if (report->verbose)
-        vec_foreach (relation, &report->result->relations)
-            add_row(&table, relation, true);
+        for (size_t i = 0; i < report->result->relations.count; i++)
+            add_row(&table, &report->result->relations.items[i], true);
     else
         add_largest(&table, report->result);
     table_print(&table, out);

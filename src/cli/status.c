@@ -140,7 +140,8 @@ static ExitStatus
 run(const Options *options)
 {
     StatusResult result = {0};
-    if (!status_run) return STATUS_REFUSED;
+    if (!status_run)
+        return STATUS_REFUSED;
     Status error = status_run(options->request.data_directory, &result);
     ExitStatus status = result.fenced ? STATUS_UNFINISHED : STATUS_DONE;
 
