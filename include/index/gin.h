@@ -3,6 +3,7 @@
 #define INDEX_GIN_H
 
 #include "index/gin_page.h"
+#include "index/group.h"
 #include "index/scan.h"
 
 /* What the scan of all blocks found out about one. */
@@ -25,13 +26,7 @@ typedef struct GinPass
     uint32_t block_size;
     GinNote *notes;
     GinMeta meta;
-
-    /* Pages that change together, gathered until gin_group_put(). */
-    PageChange group[MAX_GROUP_PAGES];
-    unsigned group_count;
-    uint8_t *group_pages;
-
-    uint8_t meta_page[MAX_BLOCK_SIZE];
+    PageGroup group;
     uint8_t page[MAX_BLOCK_SIZE];
     uint8_t cleaned[MAX_BLOCK_SIZE];
     GinTids tids;
@@ -43,16 +38,11 @@ MUST_USE Status gin_read(GinPass *gin, BlockNumber block, GinKind kind, uint8_t 
 /* Fills gin->tids for a page, and counts them. Errors name no block. */
 MUST_USE Status gin_probe(GinPass *gin, const uint8_t *page, size_t *ndead);
 
-/* Adds a page to the group, which must have room. It is not copied before gin_group_put(). */
-void gin_group_add(GinPass *gin, BlockNumber block, const uint8_t *page);
+/* Adds to the group the deletion of a page, given emptied, that the rest of the group unlinks. */
+MUST_USE Status gin_delete(GinPass *gin, BlockNumber block, const uint8_t *emptied);
 
-/* The same with a copy of the page, which is returned and may still be changed. */
-uint8_t *gin_group_add_copy(GinPass *gin, BlockNumber block, const uint8_t *page);
-
-/* The same for an empty page that the rest of the group unlinks. It is marked as deleted. */
-void gin_group_add_deleted(GinPass *gin, BlockNumber block, const uint8_t *page);
-
-MUST_USE Status gin_group_put(GinPass *gin);
+/* Adds gin->meta to the group, and commits it. */
+MUST_USE Status gin_commit_with_meta(GinPass *gin);
 
 /* Cleans the pending list, and brings gin->meta up to date with it. */
 MUST_USE Status gin_clean_pending(GinPass *gin);

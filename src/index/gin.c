@@ -49,38 +49,27 @@ gin_probe(GinPass *gin, const uint8_t *page, size_t *ndead)
     return probe_decoded(gin, ndead);
 }
 
-void
-gin_group_add(GinPass *gin, BlockNumber block, const uint8_t *page)
+Status
+gin_delete(GinPass *gin, BlockNumber block, const uint8_t *emptied)
 {
-    gin->group[gin->group_count++] =
-        (PageChange){.fork = gin->pass->main, .block = block, .after = page};
-}
+    uint8_t *page;
 
-uint8_t *
-gin_group_add_copy(GinPass *gin, BlockNumber block, const uint8_t *page)
-{
-    uint8_t *copy = gin->group_pages + (size_t) gin->group_count * gin->block_size;
-
-    memcpy(copy, page, gin->block_size);
-    gin_group_add(gin, block, copy);
-    return copy;
-}
-
-void
-gin_group_add_deleted(GinPass *gin, BlockNumber block, const uint8_t *page)
-{
-    gin_page_delete(gin_group_add_copy(gin, block, page));
+    TRY(group_edit(&gin->group, block, &page));
+    memcpy(page, emptied, gin->block_size);
+    gin_page_delete(page);
     gin->notes[block] = (GinNote){.kind = GIN_PAGE_FREE};
     gin->counts->pages_deleted++;
+    return OK;
 }
 
 Status
-gin_group_put(GinPass *gin)
+gin_commit_with_meta(GinPass *gin)
 {
-    unsigned count = gin->group_count;
+    uint8_t *page;
 
-    gin->group_count = 0;
-    return gin->pass->io->put(gin->pass->io, gin->group, count);
+    TRY(group_edit(&gin->group, GIN_META_BLOCK, &page));
+    gin_meta_write(page, &gin->meta);
+    return group_commit(&gin->group);
 }
 
 static Status
@@ -241,9 +230,7 @@ put_statistics(GinPass *gin, BlockSet *free_blocks)
             block_set_add(free_blocks, block);
     }
     gin->counts->pages_free = free_blocks->count;
-    memcpy(gin->page, gin->meta_page, gin->block_size);
-    gin_meta_write(gin->page, meta);
-    return pageio_put(gin->pass->io, gin->pass->main, GIN_META_BLOCK, gin->meta_page, gin->page);
+    return gin_commit_with_meta(gin);
 }
 
 static Status
@@ -251,11 +238,10 @@ run_phases(GinPass *gin, BlockSet *free_blocks)
 {
     const IndexPass *pass = gin->pass;
 
-    TRY(gin_read(gin, GIN_META_BLOCK, GIN_PAGE_META, gin->meta_page));
-    TRY(index_at(pass, GIN_META_BLOCK, gin_meta_read(gin->meta_page, &gin->meta)));
+    TRY(gin_read(gin, GIN_META_BLOCK, GIN_PAGE_META, gin->page));
+    TRY(index_at(pass, GIN_META_BLOCK, gin_meta_read(gin->page, &gin->meta)));
     TRY(index_at(pass, GIN_META_BLOCK, check_link(gin, GIN_ROOT_BLOCK)));
     TRY(ALLOC(gin->notes, pass->main->nblocks));
-    TRY(GOT(gin->group_pages = malloc((size_t) MAX_GROUP_PAGES * gin->block_size)));
     TRY(block_set_create(free_blocks, pass->main->nblocks));
 
     gin->meta.entries = 0;
@@ -274,14 +260,14 @@ gin_clean(const IndexPass *pass, IndexCounts *counts)
     GinPass *gin;
 
     TRY(ALLOC(gin, 1));
-    gin->pass = pass;
+    gin->pass = gin->group.pass = pass;
     gin->counts = counts;
     gin->block_size = pass->io->layout->block_size;
 
     Status status = run_phases(gin, &free_blocks);
 
     block_set_free(&free_blocks);
-    free(gin->group_pages);
+    group_free(&gin->group);
     free(gin->notes);
     free(gin);
     return status;

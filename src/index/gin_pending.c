@@ -19,14 +19,8 @@ typedef struct PendingWalk
     BlockNumber pages_kept;
     uint64_t rows_kept;
     BlockNumber kept; /* the last page that stays, or INVALID_BLOCK */
-    uint8_t *kept_page;
+    uint32_t kept_free_bytes;
 } PendingWalk;
-
-static uint32_t
-free_bytes(const uint8_t *page)
-{
-    return (uint32_t) page_upper(page) - page_lower(page);
-}
 
 /* Takes the pages of the group out of the list, so that "next" follows the last page kept. */
 static Status
@@ -35,25 +29,25 @@ unlink_group(PendingWalk *walk, BlockNumber next)
     GinPass *gin = walk->gin;
     GinMeta *meta = &gin->meta;
 
-    if (gin->group_count == 0)
+    if (gin->group.count == 0)
         return OK;
-    meta->pending_pages -= Min(meta->pending_pages, gin->group_count);
+    meta->pending_pages -= Min(meta->pending_pages, gin->group.count);
     if (walk->kept == INVALID_BLOCK)
         meta->head = next;
     else
     {
-        gin_set_right_link(walk->kept_page, next);
-        gin_group_add(gin, walk->kept, walk->kept_page);
+        uint8_t *kept;
+
+        TRY(group_edit(&gin->group, walk->kept, &kept));
+        gin_set_right_link(kept, next);
     }
     if (next == INVALID_BLOCK)
     {
         meta->tail = walk->kept;
-        meta->tail_free_bytes = walk->kept == INVALID_BLOCK ? 0 : free_bytes(walk->kept_page);
+        meta->tail_free_bytes = walk->kept_free_bytes;
         meta->pending_rows = walk->rows_kept;
     }
-    gin_meta_write(gin->meta_page, meta);
-    gin_group_add(gin, GIN_META_BLOCK, gin->meta_page);
-    return gin_group_put(gin);
+    return gin_commit_with_meta(gin);
 }
 
 /* Checks how the page that was just probed goes with those before it, and with the metapage. */
@@ -103,16 +97,15 @@ clean_page(PendingWalk *walk, BlockNumber block)
     if (ndead == gin->tids.count && !pass->keep_structure)
     {
         /* The page before them and the metapage join the group. */
-        if (gin->group_count == MAX_GROUP_PAGES - 2)
+        if (group_room(&gin->group) == 2)
             TRY(unlink_group(walk, block));
-        gin_group_add_deleted(gin, block, gin->cleaned);
-        return OK;
+        return gin_delete(gin, block, gin->cleaned);
     }
     TRY(unlink_group(walk, block));
     walk->kept = block;
     walk->pages_kept++;
     walk->rows_kept += gin_count(gin->cleaned);
-    memcpy(walk->kept_page, gin->cleaned, gin->block_size);
+    walk->kept_free_bytes = (uint32_t) page_upper(gin->cleaned) - page_lower(gin->cleaned);
     return ndead > 0 ? pageio_put(pass->io, pass->main, block, gin->page, gin->cleaned) : OK;
 }
 
@@ -130,8 +123,7 @@ walk_list(PendingWalk *walk)
     TRY(unlink_group(walk, INVALID_BLOCK));
     gin->meta.pending_pages = walk->pages_kept;
     gin->meta.pending_rows = walk->rows_kept;
-    if (walk->kept != INVALID_BLOCK)
-        gin->meta.tail_free_bytes = free_bytes(walk->kept_page);
+    gin->meta.tail_free_bytes = walk->kept_free_bytes;
     return OK;
 }
 
@@ -143,10 +135,5 @@ gin_clean_pending(GinPass *gin)
     if (gin->meta.head == INVALID_BLOCK && gin->meta.tail != INVALID_BLOCK)
         return index_at(gin->pass, GIN_META_BLOCK,
                         fail(ERR_DAMAGE, "pending list has a tail but no head"));
-    TRY(ALLOC(walk.kept_page, gin->block_size));
-
-    Status status = walk_list(&walk);
-
-    free(walk.kept_page);
-    return status;
+    return walk_list(&walk);
 }

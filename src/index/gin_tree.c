@@ -28,23 +28,8 @@ typedef struct TreeWalk
     GinPass *gin;
     Level levels[MAX_LEVELS];
     unsigned depth;
-    BlockNumber left;   /* the last leaf visited that stays, or INVALID_BLOCK */
-    uint8_t *left_copy; /* its page in the group, or NULL */
+    BlockNumber left; /* the last leaf visited that stays, or INVALID_BLOCK */
 } TreeWalk;
-
-/* Puts the deletions gathered under the current inner page. */
-static Status
-put_deletions(TreeWalk *walk)
-{
-    if (walk->gin->group_count == 0)
-        return OK;
-
-    const Level *parent = &walk->levels[walk->depth - 1];
-
-    walk->left_copy = NULL;
-    gin_group_add(walk->gin, parent->block, parent->page);
-    return gin_group_put(walk->gin);
-}
 
 static bool
 may_delete(const TreeWalk *walk, const Level *parent, BlockNumber block)
@@ -66,23 +51,24 @@ try_to_delete(TreeWalk *walk, Level *parent, BlockNumber block, bool *deleted)
 {
     GinPass *gin = walk->gin;
     BlockNumber right = gin_data_child(parent->page, parent->next + 1);
+    uint8_t *page;
 
-    /* The leaf, its left sibling and the parent. */
-    if (gin->group_count + 3 > MAX_GROUP_PAGES)
-        TRY(put_deletions(walk));
     TRY(gin_read(gin, block, GIN_PAGE_DATA_LEAF, gin->cleaned));
-    if (!walk->left_copy)
-        TRY(gin_read(gin, walk->left, GIN_PAGE_DATA_LEAF, gin->page));
-
-    *deleted = gin_right_link(walk->left_copy ? walk->left_copy : gin->page) == block &&
-               gin_right_link(gin->cleaned) == right && right != block;
+    TRY(group_read(&gin->group, walk->left, gin->page));
+    *deleted = gin_right_link(gin->page) == block && gin_right_link(gin->cleaned) == right &&
+               right != block;
     if (!*deleted)
         return OK;
-    if (!walk->left_copy)
-        walk->left_copy = gin_group_add_copy(gin, walk->left, gin->page);
-    gin_set_right_link(walk->left_copy, right);
-    gin_group_add_deleted(gin, block, gin->cleaned);
+
+    /* The leaf, its left sibling and the parent. */
+    if (group_room(&gin->group) < 3)
+        TRY(group_commit(&gin->group));
+    TRY(gin_delete(gin, block, gin->cleaned));
+    TRY(group_edit(&gin->group, walk->left, &page));
+    gin_set_right_link(page, right);
+    TRY(group_edit(&gin->group, parent->block, &page));
     gin_data_remove_child(parent->page, parent->next);
+    memcpy(page, parent->page, gin->block_size);
     return OK;
 }
 
@@ -113,7 +99,6 @@ push_inner(TreeWalk *walk, BlockNumber block)
     if (walk->depth == MAX_LEVELS)
         return index_at(gin->pass, block, fail(ERR_DAMAGE, "posting tree is impossibly deep"));
     TRY(monitor_check(gin->pass->monitor));
-    TRY(put_deletions(walk));
 
     Level *level = &walk->levels[walk->depth++];
 
@@ -140,7 +125,6 @@ enter(TreeWalk *walk, BlockNumber block)
         if (note.kind == GIN_PAGE_DATA_INNER)
             return push_inner(walk, block);
         walk->left = block;
-        walk->left_copy = NULL;
         if (note.split || note.stray_tids)
             TRY(gin_read(gin, block, GIN_PAGE_DATA_LEAF, gin->page));
         if (note.stray_tids)
@@ -158,7 +142,6 @@ step(TreeWalk *walk)
 
     if (level->next == gin_count(level->page))
     {
-        TRY(put_deletions(walk));
         walk->depth--;
         return walk->gin->notes[level->block].split ? enter(walk, gin_right_link(level->page)) : OK;
     }
@@ -186,7 +169,7 @@ walk_trees(TreeWalk *walk)
         while (walk->depth > 0)
             TRY(step(walk));
     }
-    return OK;
+    return group_commit(&walk->gin->group);
 }
 
 Status
