@@ -46,8 +46,9 @@ typedef struct TableOutcome
     uint64_t dead_lines_kept;     /* because some index could not be cleaned */
     uint64_t index_passes;
     uint64_t tid_store_peak_bytes;
-    unsigned map_pages_rebuilt; /* found damaged */
-    VEC(IndexOutcome) indexes;
+    unsigned map_pages_rebuilt;   /* found damaged */
+    VEC(IndexOutcome) indexes;    /* the ready ones */
+    const Relation *failed_index; /* the one that a local error came from, or NULL */
 
     /* For pg_class, after success. */
     double live_tuples;

@@ -77,7 +77,8 @@ plan_multi(const HeapRules *rules, Visibility *visibility, MultiXactId multi,
     {
         XidStatus status;
 
-        if (members[i].mode >= MEMBER_NO_KEY_UPDATE)
+        if (members[i].mode >= MEMBER_NO_KEY_UPDATE ||
+            widen(rules, members[i].xid) < rules->horizon)
             continue;
         TRY(xid_status(visibility, members[i].xid, &status));
         needed = status == XID_IN_PROGRESS;

@@ -1,0 +1,84 @@
+#include "heap/visibility_map.h"
+
+#include "util/memory.h"
+
+Status
+vm_open(VisibilityMap *map, PageIO *io, Fork *fork)
+{
+    *map = (VisibilityMap){0};
+    return map_page_create(&map->page, io, fork);
+}
+
+void
+vm_close(VisibilityMap *map)
+{
+    map_page_free(&map->page);
+}
+
+static uint32_t
+slots_per_page(const VisibilityMap *map)
+{
+    return vm_page_slots(map->page.io->layout->block_size);
+}
+
+/* Loads the page for the start of a range, and tells which of its slots the range takes. */
+static Status
+load_slots(VisibilityMap *map, BlockRange range, uint32_t *slot, uint32_t *count)
+{
+    uint32_t slots = slots_per_page(map);
+
+    *slot = range.first % slots;
+    *count = Min(slots - *slot, range.end - range.first);
+    return map->page.block == range.first / slots ? OK
+                                                  : map_page_load(&map->page, range.first / slots);
+}
+
+static Status
+store(VisibilityMap *map)
+{
+    if (map->page.damaged && map->page.block >= map->rebuilt_end)
+    {
+        map->pages_rebuilt++;
+        map->rebuilt_end = map->page.block + 1;
+    }
+    return map_page_store(&map->page);
+}
+
+Status
+vm_read(VisibilityMap *map, BlockRange range, uint8_t *bits)
+{
+    for (uint32_t slot, count; range.first < range.end; range.first += count)
+    {
+        TRY(load_slots(map, range, &slot, &count));
+        for (uint32_t i = 0; i < count; i++)
+            *bits++ = vm_page_get(map->page.image, slot + i);
+    }
+    return OK;
+}
+
+Status
+vm_write(VisibilityMap *map, BlockRange range, const uint8_t *bits)
+{
+    for (uint32_t slot, count; range.first < range.end; range.first += count)
+    {
+        TRY(load_slots(map, range, &slot, &count));
+        for (uint32_t i = 0; i < count; i++)
+            vm_page_set(map->page.image, slot + i, *bits++);
+        TRY(store(map));
+    }
+    return OK;
+}
+
+Status
+vm_clear_from(VisibilityMap *map, BlockNumber nblocks)
+{
+    uint32_t slot;
+    uint32_t count;
+
+    if (nblocks % slots_per_page(map) == 0)
+        return OK;
+    TRY(load_slots(map, (BlockRange){nblocks, nblocks}, &slot, &count));
+    for (; slot < slots_per_page(map); slot++)
+        vm_page_set(map->page.image, slot, 0);
+    return store(map);
+}

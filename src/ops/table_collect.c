@@ -1,0 +1,127 @@
+/*
+ * Vacuum's first pass. Workers read windows at once, but add them to the store in the heap's order,
+ * so that a round ends at the same block however many workers there are.
+ */
+#include "ops/table_scan.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef VEC(Tid) Tids;
+
+typedef struct Collection
+{
+    HeapScan *scan;
+    TidStore *store;
+    Round *round;
+    bool to_the_tail;
+    Tids tids[MAX_WORKERS];
+    atomic_bool full;
+    atomic_bool map_is_wrong;
+
+    pthread_mutex_t lock;
+    pthread_cond_t turn_passed;
+    size_t turn; /* the task that may use the store and the round */
+} Collection;
+
+static Status
+note_page(void *context, ScanWorker *worker, BlockNumber block, const uint8_t *page)
+{
+    Collection *c = context;
+    const PageSummary *summary = &worker->plan.summary;
+    Tids *tids = &c->tids[worker - c->scan->workers];
+
+    (void) page;
+    if ((c->scan->bits[block - c->scan->stride.first] & ~summary->map_bits) != 0)
+        atomic_store(&c->map_is_wrong, true);
+    if (!c->store || summary->dead_lines == 0)
+        return OK;
+    TRY(vec_reserve(tids, summary->dead_lines));
+    for (uint32_t i = 0; i < summary->dead_lines; i++)
+        tids->items[tids->count++] = (Tid){block, worker->plan.dead[i]};
+    return OK;
+}
+
+static Status
+add_window(Collection *c, BlockRange window, const Tids *tids)
+{
+    bool added = true;
+
+    if (atomic_load(&c->full))
+        return monitor_check(c->scan->work->monitor);
+    if (tids->count > 0)
+        TRY(tidstore_add_range(c->store, tids->items, tids->count, &added));
+    if (!added)
+    {
+        atomic_store(&c->full, true);
+        return OK;
+    }
+
+    BlockNumber gained = window.end - c->round->blocks.end;
+    c->round->blocks.end = window.end;
+    return scan_advance(c->scan, gained);
+}
+
+/* A task that fails takes its turn too: tasks start in order, and later ones wait for it. */
+static Status
+collect_window(void *argument, unsigned worker, size_t task)
+{
+    Collection *c = argument;
+    Status status = OK;
+
+    c->tids[worker].count = 0;
+    if (c->to_the_tail || !atomic_load(&c->full))
+        status = scan_window(c->scan, worker, task, note_page, c);
+
+    pthread_mutex_lock(&c->lock);
+    while (c->turn != task)
+        pthread_cond_wait(&c->turn_passed, &c->lock);
+    if (status == OK)
+        status = add_window(c, c->scan->windows.items[task], &c->tids[worker]);
+    c->turn++;
+    pthread_cond_broadcast(&c->turn_passed);
+    pthread_mutex_unlock(&c->lock);
+    return status;
+}
+
+static Status
+collect_strides(Collection *c)
+{
+    HeapScan *scan = c->scan;
+    BlockRange rest = {c->round->blocks.first, scan->work->tail.first};
+
+    while (rest.first < rest.end && (c->to_the_tail || !atomic_load(&c->full)))
+    {
+        TRY(scan_load_stride(scan, rest));
+        c->turn = 0;
+        TRY(table_run_tasks(scan->work, scan->windows.count, collect_window, c));
+        TRY(add_window(c, scan->stride, &(Tids){0}));
+        rest.first = scan->stride.end;
+    }
+    if (atomic_load(&c->full) && c->round->blocks.end == c->round->blocks.first &&
+        tidstore_count(c->store) == 0)
+        return fail_no_memory();
+    return OK;
+}
+
+Status
+collect_dead_tids(HeapScan *scan, TidStore *store, BlockNumber first, Round *round)
+{
+    Collection c = {.scan = scan,
+                    .store = store,
+                    .round = round,
+                    .to_the_tail = first == 0,
+                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                    .turn_passed = PTHREAD_COND_INITIALIZER};
+
+    *round = (Round){.blocks = {first, first}};
+    table_phase(scan->work, "scanning heap", scan->work->job->heap);
+
+    Status status = collect_strides(&c);
+    round->map_is_wrong = atomic_load(&c.map_is_wrong);
+    for (unsigned i = 0; i < MAX_WORKERS; i++)
+        free(c.tids[i].items);
+    pthread_cond_destroy(&c.turn_passed);
+    pthread_mutex_destroy(&c.lock);
+    return status;
+}

@@ -1,0 +1,165 @@
+#include "ops/table_work.h"
+
+typedef struct IndexRound
+{
+    TableWork *work;
+    DeadTids dead;
+    const Monitor *monitor;
+    size_t *order; /* the largest first, so that the workers end together */
+    bool *failed;  /* by task */
+} IndexRound;
+
+static Status
+find_index(TableWork *work, const Relation *index, IndexFiles *files)
+{
+    const Storage *storage = &work->job->cluster->storage;
+    bool logged = index->persistence == 'p';
+
+    TRY(fork_find(storage, index->locator, MAIN_FORK, logged, &files->main));
+    TRY(fork_find(storage, index->locator, FSM_FORK, logged, &files->fsm));
+    if (files->main.nblocks == 0 && index_method_known(index->method))
+        return at_block(fail(ERR_DAMAGE, "index has no pages"), work->rules.layout, &files->main,
+                        0);
+    return vec_push(&work->outcome->indexes,
+                    (IndexOutcome){.index = index, .nblocks = files->main.nblocks});
+}
+
+Status
+table_find_indexes(TableWork *work)
+{
+    const Relation *first = work->job->heap->first_index;
+    size_t count = 0;
+
+    for (const Relation *index = first; index; index = index->next_index)
+        count++;
+    TRY(ALLOC(work->indexes, count));
+    for (const Relation *index = first; index; index = index->next_index)
+    {
+        if (!index->ready)
+            continue;
+
+        Status status = find_index(work, index, &work->indexes[work->outcome->indexes.count]);
+        if (status != OK && error_is_local(status))
+            work->outcome->failed_index = index;
+        TRY(status);
+    }
+    return OK;
+}
+
+/* The last normal XID before the horizon. */
+static FullXid
+deleted_xid(FullXid horizon)
+{
+    if ((Xid) horizon > FIRST_NORMAL_XID)
+        return horizon - 1;
+    return horizon > UINT32_MAX ? horizon - (Xid) horizon - 1 : FIRST_NORMAL_XID;
+}
+
+static Status
+clean_index(void *argument, unsigned worker, size_t task)
+{
+    IndexRound *round = argument;
+    TableWork *work = round->work;
+    IndexFiles *files = &work->indexes[round->order[task]];
+    IndexOutcome *outcome = &work->outcome->indexes.items[round->order[task]];
+    IndexPass pass = {.io = work->job->crew.io[worker],
+                      .monitor = round->monitor,
+                      .main = &files->main,
+                      .fsm = &files->fsm,
+                      .dead = round->dead,
+                      .deleted_xid = deleted_xid(work->rules.horizon),
+                      .keep_structure = work->job->keep_structure};
+    IndexCounts counts;
+
+    table_phase(work, "cleaning index", outcome->index);
+
+    Status status = index_clean(outcome->index->method, &pass, &counts);
+    round->failed[task] = status != OK && error_is_local(status);
+    TRY(status);
+    counts.entries_removed += outcome->counts.entries_removed;
+    counts.pages_deleted += outcome->counts.pages_deleted;
+    outcome->counts = counts;
+    outcome->cleaned = true;
+    return OK;
+}
+
+static Status
+run_round(IndexRound *round)
+{
+    TableOutcome *outcome = round->work->outcome;
+    const IndexOutcome *indexes = outcome->indexes.items;
+    size_t ntasks = 0;
+
+    TRY(ALLOC(round->order, outcome->indexes.count));
+    TRY(ALLOC(round->failed, outcome->indexes.count));
+    for (size_t i = 0; i < outcome->indexes.count; i++)
+    {
+        if (!index_method_known(indexes[i].index->method))
+            continue;
+
+        size_t at = ntasks++;
+        for (; at > 0 && indexes[round->order[at - 1]].nblocks < indexes[i].nblocks; at--)
+            round->order[at] = round->order[at - 1];
+        round->order[at] = i;
+    }
+
+    Status status = table_run_tasks(round->work, ntasks, clean_index, round);
+    for (size_t task = ntasks; status != OK && error_is_local(status) && task-- > 0;)
+        if (round->failed[task])
+            outcome->failed_index = indexes[round->order[task]].index;
+    return status;
+}
+
+static void
+ignore_advance(void *context, uint64_t bytes)
+{
+    (void) context;
+    (void) bytes;
+}
+
+Status
+table_clean_indexes(TableWork *work, DeadTids dead)
+{
+    IndexRound round = {.work = work, .dead = dead, .monitor = work->monitor};
+    Monitor standing_still;
+
+    if (work->monitor && work->outcome->index_passes > 0)
+    {
+        standing_still = *work->monitor;
+        standing_still.advance = ignore_advance;
+        round.monitor = &standing_still;
+    }
+
+    Status status = run_round(&round);
+    free(round.order);
+    free(round.failed);
+    work->outcome->index_passes += status == OK;
+    return status;
+}
+
+Status
+table_pass_over_indexes(const TableWork *work)
+{
+    uint64_t blocks = 0;
+
+    vec_foreach (index, &work->outcome->indexes)
+        blocks += index->cleaned ? 0 : index->nblocks;
+    return monitor_advance(work->monitor, blocks * work->rules.layout->block_size);
+}
+
+static Status
+tidy_phases(TableWork *work)
+{
+    BlockNumber nblocks = work->forks[MAIN_FORK].nblocks;
+
+    TRY(table_find_indexes(work));
+    if (work->outcome->indexes.count == 0)
+        return OK;
+    return table_clean_indexes(work, (DeadTids){.tail = nblocks, .heap_end = nblocks});
+}
+
+Status
+tidy_table_indexes(const TableJob *job, TableOutcome *outcome)
+{
+    return table_work_run(job, outcome, tidy_phases);
+}

@@ -1,0 +1,153 @@
+/* Vacuum's second pass: one write for each heap page that changes, and then the maps. */
+#include "ops/table_scan.h"
+
+/* What became of a block that was read. */
+typedef struct BlockNote
+{
+    bool done;
+    uint8_t map_bits;
+    uint16_t free_bytes;
+} BlockNote;
+
+typedef struct PrunePass
+{
+    HeapScan *scan;
+    const TidStore *store;
+    BlockNote *notes; /* for the stride */
+    HeapTotals totals[MAX_WORKERS];
+} PrunePass;
+
+/* A line pointer that an index still points at would hand that entry to the next row in it. */
+static Status
+check_collected(const TidStore *store, BlockNumber block, const PagePlan *plan)
+{
+    OffsetNumber offsets[MAX_HEAP_LINES];
+    size_t count = tidstore_block_offsets(store, block, offsets);
+
+    if (count != plan->summary.dead_lines ||
+        memcmp(offsets, plan->dead, count * sizeof(*offsets)) != 0)
+        return fail(ERR_DAMAGE, "page has other dead tuples than when it was first read");
+    return OK;
+}
+
+static void
+add_totals(HeapTotals *sum, const HeapTotals *part)
+{
+    sum->blocks_read += part->blocks_read;
+    sum->rows += part->rows;
+    sum->tuples_removed += part->tuples_removed;
+    sum->tuples_frozen += part->tuples_frozen;
+    sum->tuples_kept += part->tuples_kept;
+    sum->dead_lines += part->dead_lines;
+    unfrozen_merge(&sum->unfrozen, part->unfrozen);
+}
+
+static Status
+prune_page(void *context, ScanWorker *worker, BlockNumber block, const uint8_t *page)
+{
+    PrunePass *pass = context;
+    const HeapScan *scan = pass->scan;
+    const HeapRules *rules = &scan->work->rules;
+    const Fork *heap = &scan->work->forks[MAIN_FORK];
+    const PageSummary *summary = &worker->plan.summary;
+
+    if (pass->store && summary->dead_lines > 0)
+        TRY(at_block(check_collected(pass->store, block, &worker->plan), rules->layout, heap,
+                     block));
+    if (summary->changes)
+    {
+        heap_page_apply(rules, &worker->plan, page, worker->pruned);
+        TRY(pageio_put(worker->io, heap, block, page, worker->pruned));
+    }
+    pass->notes[block - scan->stride.first] =
+        (BlockNote){true, summary->map_bits_after, (uint16_t) summary->free_bytes_after};
+    add_totals(&pass->totals[worker - scan->workers],
+               &(HeapTotals){.blocks_read = 1,
+                             .rows = summary->rows,
+                             .tuples_removed = summary->tuples_removed,
+                             .tuples_frozen = summary->tuples_frozen,
+                             .tuples_kept = summary->tuples_kept,
+                             .dead_lines = summary->dead_lines,
+                             .unfrozen = summary->unfrozen});
+    return OK;
+}
+
+static Status
+prune_window(void *argument, unsigned worker, size_t task)
+{
+    PrunePass *pass = argument;
+    BlockRange window = pass->scan->windows.items[task];
+
+    TRY(scan_window(pass->scan, worker, task, prune_page, pass));
+    return scan_advance(pass->scan, window.end - window.first);
+}
+
+/*
+ * The server clears a block's bits only if its page says PD_ALL_VISIBLE, so wrong bits must go
+ * before the page loses that flag. Those of all the pages to be read go, and come back with them.
+ */
+static Status
+withdraw_map_bits(HeapScan *scan)
+{
+    for (BlockNumber block = scan->stride.first; block < scan->stride.end; block++)
+        if (!scan_skips(scan, block))
+            scan->bits[block - scan->stride.first] = 0;
+    return vm_write(&scan->work->vm, scan->stride, scan->bits);
+}
+
+static Status
+record_in_maps(PrunePass *pass)
+{
+    HeapScan *scan = pass->scan;
+    TableWork *work = scan->work;
+
+    for (BlockNumber i = 0; i < scan->stride.end - scan->stride.first; i++)
+    {
+        if (pass->notes[i].done)
+        {
+            scan->bits[i] = pass->notes[i].map_bits;
+            TRY(freespace_record(work->fsm, scan->stride.first + i, pass->notes[i].free_bytes));
+        }
+        work->outcome->all_visible_blocks += (scan->bits[i] & VM_ALL_VISIBLE) != 0;
+        work->outcome->all_frozen_blocks += scan->bits[i] == VM_BOTH;
+        work->skipped_unfrozen |= !pass->notes[i].done && scan->bits[i] != VM_BOTH;
+    }
+    return vm_write(&work->vm, scan->stride, scan->bits);
+}
+
+static Status
+prune_strides(PrunePass *pass, const Round *round)
+{
+    HeapScan *scan = pass->scan;
+
+    for (BlockRange rest = round->blocks; rest.first < rest.end; rest.first = scan->stride.end)
+    {
+        TRY(scan_load_stride(scan, rest));
+        if (round->map_is_wrong)
+            TRY(withdraw_map_bits(scan));
+        memset(pass->notes, 0, (scan->stride.end - scan->stride.first) * sizeof(BlockNote));
+
+        /* When asked to stop, the space that was freed so far is still made known. */
+        Status status = table_run_tasks(scan->work, scan->windows.count, prune_window, pass);
+        if (status == OK || status->kind == ERR_STOPPED)
+            status = first_error(record_in_maps(pass), status);
+        TRY(status);
+        TRY(scan_advance(scan, scan->idle_blocks));
+    }
+    return OK;
+}
+
+Status
+prune_heap(HeapScan *scan, const TidStore *store, const Round *round, HeapTotals *totals)
+{
+    PrunePass pass = {.scan = scan, .store = store};
+
+    table_phase(scan->work, "vacuuming heap", scan->work->job->heap);
+    TRY(ALLOC(pass.notes, scan->stride_blocks));
+
+    Status status = prune_strides(&pass, round);
+    for (unsigned i = 0; i < scan->work->job->crew.count; i++)
+        add_totals(totals, &pass.totals[i]);
+    free(pass.notes);
+    return status;
+}

@@ -1,0 +1,177 @@
+/*
+ * Vacuums one heap. The cluster is valid after every step:
+ *
+ *   find the tail    the blocks at the end that vacuum would empty; they are never written
+ *   collect          the dead TIDs of the other blocks, until the store is full
+ *   clean indexes    of those TIDs, and the first time of all that lie in the tail
+ *   prune            those blocks, and record them in the maps; collect again if any are left
+ *   cut the tail
+ */
+#include "ops/table_scan.h"
+
+#include "plan/heap_rules.h"
+
+typedef struct Vacuum
+{
+    TableWork *work;
+    TidStore *dead; /* NULL if no index is to be cleaned */
+    HeapScan scan;
+    HeapTotals totals;
+} Vacuum;
+
+static Status
+prepare(Vacuum *v)
+{
+    TableWork *work = v->work;
+    uint32_t block_size = work->rules.layout->block_size;
+    BlockNumber window = SCAN_BYTES / block_size;
+
+    TRY(table_open_maps(work));
+    if (work->outcome->indexes.count > 0 && work->rules.free_dead_lines)
+    {
+        TRY(tidstore_create((OffsetNumber) MAX_HEAP_TUPLES(block_size), work->job->crew.memory,
+                            &v->dead));
+        window = tidstore_range_blocks(v->dead);
+    }
+    return scan_create(&v->scan, work, window);
+}
+
+static Status
+find_tail(Vacuum *v)
+{
+    TableWork *work = v->work;
+    const ScanWorker *worker = &v->scan.workers[0];
+
+    table_phase(work, "finding the empty tail", work->job->heap);
+    return heap_find_tail(&work->rules, TAIL_EMPTY_AFTER_VACUUM, worker->visibility, worker->io,
+                          &work->forks[MAIN_FORK], work->monitor, &work->tail);
+}
+
+static Status
+clean_indexes(Vacuum *v)
+{
+    TableWork *work = v->work;
+    BlockNumber nblocks = work->forks[MAIN_FORK].nblocks;
+    bool first_pass = work->outcome->index_passes == 0;
+
+    if (!v->dead || (tidstore_count(v->dead) == 0 && !(first_pass && work->tail.indexed)))
+        return OK;
+    return table_clean_indexes(work,
+                               (DeadTids){.store = tidstore_count(v->dead) > 0 ? v->dead : NULL,
+                                          .tail = first_pass ? work->tail.first : nblocks,
+                                          .heap_end = nblocks});
+}
+
+/* Runs in rounds, because the TID store may fill before the heap ends. */
+static Status
+remove_dead_tuples(Vacuum *v)
+{
+    Round round = {0};
+
+    do
+    {
+        if (v->dead)
+            tidstore_clear(v->dead, round.blocks.end);
+        TRY(collect_dead_tids(&v->scan, v->dead, round.blocks.end, &round));
+        TRY(clean_indexes(v));
+        TRY(prune_heap(&v->scan, v->dead, &round, &v->totals));
+    } while (round.blocks.end < v->work->tail.first);
+    return table_pass_over_indexes(v->work);
+}
+
+/* As the server does: skipped pages are taken to be as dense as pg_class says the table was. */
+static double
+estimate_rows(const Relation *heap, BlockNumber total, BlockNumber read, uint64_t rows)
+{
+    if (read >= total)
+        return (double) rows;
+    if (read <= 1 || (heap->pages == total && read < total * 0.02))
+        return heap->tuples;
+
+    bool known = heap->tuples >= 0 && heap->pages > 0;
+    double density = known ? (double) heap->tuples / heap->pages : (double) rows / read;
+    double estimate = (double) rows + density * (total - read);
+
+    return estimate < 0x1p53 ? (double) (uint64_t) (estimate + 0.5) : estimate;
+}
+
+static void
+conclude(const Vacuum *v)
+{
+    const TableWork *work = v->work;
+    TableOutcome *outcome = work->outcome;
+    BlockNumber tail_blocks = outcome->blocks_before - outcome->blocks_after;
+    Unfrozen oldest = {work->rules.horizon,
+                       transactions_oldest_multi(work->job->transactions, NULL)};
+
+    outcome->live_tuples = estimate_rows(work->job->heap, outcome->blocks_before,
+                                         v->totals.blocks_read + tail_blocks, v->totals.rows);
+    if (work->skipped_unfrozen)
+        return;
+    unfrozen_merge(&oldest, v->totals.unfrozen);
+    outcome->frozen_xid = Max((Xid) oldest.xid, FIRST_NORMAL_XID);
+    outcome->min_multi = oldest.multi;
+}
+
+static Status
+run_phases(Vacuum *v)
+{
+    TableWork *work = v->work;
+
+    TRY(table_find_indexes(work));
+    TRY(prepare(v));
+    TRY(find_tail(v));
+
+    Status status = remove_dead_tuples(v);
+    if (status != OK && status->kind == ERR_STOPPED && v->totals.blocks_read > 0)
+        return first_error(table_finish_maps(work, work->forks[MAIN_FORK].nblocks), status);
+    TRY(status);
+
+    TRY(table_cut_tail(work));
+    conclude(v);
+    return OK;
+}
+
+/* The holder that sets the horizon is the first that must go for any of these tuples to. */
+static Status
+blame_holder(const TableJob *job, TableOutcome *outcome)
+{
+    const Holder *holder;
+    size_t count;
+
+    heap_horizon(job->transactions, job->heap, &holder);
+    if (!holder || outcome->tuples_kept == 0)
+        return OK;
+
+    size_t number = (size_t) (holder - transactions_holders(job->transactions, &count));
+    while (outcome->kept_by_holder.count <= number)
+        TRY(vec_push(&outcome->kept_by_holder, 0));
+    outcome->kept_by_holder.items[number] = outcome->tuples_kept;
+    return OK;
+}
+
+static Status
+vacuum_phases(TableWork *work)
+{
+    Vacuum v = {.work = work};
+    TableOutcome *outcome = work->outcome;
+    Status status = run_phases(&v);
+
+    outcome->tuples_removed += v.totals.tuples_removed;
+    outcome->tuples_frozen = v.totals.tuples_frozen;
+    outcome->tuples_kept = v.totals.tuples_kept;
+    outcome->dead_lines_kept = work->rules.free_dead_lines ? 0 : v.totals.dead_lines;
+    if (v.dead)
+    {
+        outcome->tid_store_peak_bytes = tidstore_peak_bytes(v.dead);
+        tidstore_free(v.dead);
+    }
+    scan_free(&v.scan);
+    return first_error(status, blame_holder(work->job, outcome));
+}
+
+Status
+vacuum_table(const TableJob *job, TableOutcome *outcome)
+{
+    return table_work_run(job, outcome, vacuum_phases);
+}
