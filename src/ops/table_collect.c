@@ -51,15 +51,11 @@ add_window(Collection *c, BlockRange window, const Tids *tids)
         return monitor_check(c->scan->work->monitor);
     if (tids->count > 0)
         TRY(tidstore_add_range(c->store, tids->items, tids->count, &added));
-    if (!added)
-    {
-        atomic_store(&c->full, true);
-        return OK;
-    }
+    atomic_store(&c->full, !added);
 
-    BlockNumber gained = window.end - c->round->blocks.end;
-    c->round->blocks.end = window.end;
-    return scan_advance(c->scan, gained);
+    BlockNumber reached = c->round->blocks.end;
+    c->round->blocks.end = added ? window.end : window.first;
+    return scan_advance(c->scan, c->round->blocks.end - reached);
 }
 
 /* A task that fails takes its turn too: tasks start in order, and later ones wait for it. */
@@ -98,8 +94,7 @@ collect_strides(Collection *c)
         TRY(add_window(c, scan->stride, &(Tids){0}));
         rest.first = scan->stride.end;
     }
-    if (atomic_load(&c->full) && c->round->blocks.end == c->round->blocks.first &&
-        tidstore_count(c->store) == 0)
+    if (atomic_load(&c->full) && c->round->blocks.end == c->round->blocks.first)
         return fail_no_memory();
     return OK;
 }
