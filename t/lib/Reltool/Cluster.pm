@@ -6,10 +6,10 @@ package Reltool::Cluster;
 use strict;
 use warnings;
 
-use Carp qw(croak);
-use Digest::MD5 qw(md5_hex);
-use File::Path ();
-use Reltool::Page qw(page_checksum);
+use Carp            qw(croak);
+use Digest::MD5     qw(md5_hex);
+use File::Path      ();
+use Reltool::Page   qw(page_checksum);
 use Reltool::Server qw(default_server);
 use Reltool::Session;
 use Reltool::System qw(
@@ -22,15 +22,15 @@ my $BLOCK_BYTES    = 8192;
 my $SEGMENT_BLOCKS = 131_072;
 my %STOP_SIGNAL    = (smart => 'TERM', fast => 'INT', immediate => 'QUIT');
 my %SETTINGS       = (
-    listen_addresses          => q{},
-    unix_socket_directories   => q{},
-    fsync                     => 'off',
-    autovacuum                => 'off',
-    jit                       => 'off',
-    shared_buffers            => '16MB',
-    max_connections           => 20,
-    max_prepared_transactions => 10,
-    restart_after_crash       => 'off',
+    listen_addresses            => q{},
+    unix_socket_directories     => q{},
+    fsync                       => 'off',
+    autovacuum                  => 'off',
+    jit                         => 'off',
+    shared_buffers              => '16MB',
+    max_connections             => 20,
+    max_prepared_transactions   => 10,
+    restart_after_crash         => 'off',
     wal_retrieve_retry_interval => '50ms',
 );
 
@@ -48,10 +48,10 @@ sub new {
     my @initdb = (
         qw(--no-sync --auth=trust --username=postgres --locale=C),
         '--encoding=' . ($options{encoding} // 'UTF8'),
-        $self->{checksums}     ? '--data-checksums'                    : (),
-        !$self->{checksums} && $self->major >= 18 ? '--no-data-checksums' : (),
-        $options{group_access} ? '--allow-group-access'                : (),
-        $options{wal_segsize}  ? "--wal-segsize=$options{wal_segsize}" : (),
+        $self->{checksums}                        ? '--data-checksums'                    : (),
+        !$self->{checksums} && $self->major >= 18 ? '--no-data-checksums'                 : (),
+        $options{group_access}                    ? '--allow-group-access'                : (),
+        $options{wal_segsize}                     ? "--wal-segsize=$options{wal_segsize}" : (),
         @{ $options{initdb} // [] },
     );
     if   ($options{fresh}) { $self->_initdb(@initdb) }
@@ -68,7 +68,8 @@ sub _blank {
         server    => $like->{server},
         checksums => $like->{checksums},
         paths     => { %{ $like->{paths} // {} } },
-    }, ref $class || $class;
+      },
+      ref $class || $class;
 }
 
 sub _initdb {
@@ -79,8 +80,8 @@ sub _initdb {
 
 sub _initdb_cached {
     my ($self, @arguments) = @_;
-    my $binary   = $self->bin('postgres');
-    my $key      = md5_hex(join "\0", $binary, (stat $binary)[ 7, 9 ], (stat $self->dir)[4], @arguments);
+    my $binary = $self->bin('postgres');
+    my $key = md5_hex(join "\0", $binary, (stat $binary)[ 7, 9 ], (stat $self->dir)[4], @arguments);
     my $cache    = checkout() . '/.build/initdb';
     my $template = "$cache/" . $self->major . "-$key";
     return copy_tree($template, $self->datadir) if -d $template;
@@ -127,7 +128,8 @@ sub log_text {
 sub configure {
     my ($self, %settings) = @_;
     append_file($self->path('postgresql.conf'),
-        join q{}, map { "$_ = '" . ($settings{$_} =~ s/(['\\])/$1$1/gr) . "'\n" } sort keys %settings);
+        join q{},
+        map { "$_ = '" . ($settings{$_} =~ s/(['\\])/$1$1/gr) . "'\n" } sort keys %settings);
     return $self;
 }
 
@@ -145,8 +147,13 @@ sub try_start {
     my %settings = (%{ $options{conf} // {} }, unix_socket_directories => $self->dir);
     $self->{log_start} = -s $self->log_file || 0;
     $self->{pid}       = start_daemon(
-        [ $self->bin('postgres'), '-D', $self->datadir, map { "--$_=$settings{$_}" } keys %settings ],
-        $self->log_file, env => $options{env});
+        [
+            $self->bin('postgres'), '-D',
+            $self->datadir,         map { "--$_=$settings{$_}" } keys %settings
+        ],
+        $self->log_file,
+        env => $options{env}
+    );
     wait_until('the server to start', sub { !$self->is_running || $self->_is_ready });
     return $self->is_running ? 1 : 0;
 }
@@ -170,7 +177,7 @@ sub stop {
     return $self;
 }
 
-sub crash   { my ($self) = @_; return $self->stop('immediate') }
+sub crash { my ($self) = @_; return $self->stop('immediate') }
 sub restart { my ($self, %options) = @_; return $self->stop->start(%options) }
 
 # Runs statements, one to a line, in a single-user server. Options: db, conf, env.
@@ -179,10 +186,13 @@ sub single_user {
     my %settings = (exit_on_error => 'on', %{ $options{conf} // {} });
     return run_command(
         [
-            $self->bin('postgres'), '--single', '-D', $self->datadir,
-            (map { "--$_=$settings{$_}" } keys %settings), $options{db} // 'postgres'
+            $self->bin('postgres'),
+            '--single', '-D', $self->datadir,
+            (map { "--$_=$settings{$_}" } keys %settings),
+            $options{db} // 'postgres'
         ],
-        %options, stdin => "$sql\n"
+        %options,
+        stdin => "$sql\n"
     );
 }
 
@@ -298,7 +308,7 @@ sub relation_path {
 # From here on, $file is what relation_path() returned.
 
 sub block_count {
-    my ($self, $file) = @_;
+    my ($self,  $file)    = @_;
     my ($bytes, $segment) = (-s $file || 0, 1);
     $bytes += -s _ || 0 while -e "$file." . $segment++;
     return $bytes / $BLOCK_BYTES;
@@ -378,7 +388,8 @@ sub base_backup {
       map { readlink } grep { -l } glob $self->path('pg_tblspc/*');
     run_or_die(
         [
-            $self->bin('pg_basebackup'), qw(--no-sync --checkpoint=fast),
+            $self->bin('pg_basebackup'),
+            qw(--no-sync --checkpoint=fast),
             '-D', $backup->datadir, @mapping, @arguments
         ],
         env => $self->client_env
@@ -392,7 +403,10 @@ sub standby {
     my ($self, %options) = @_;
     my $slot    = $options{slot};
     my $standby = $self->base_backup($slot ? ('--create-slot', "--slot=$slot") : ());
-    $standby->configure(primary_conninfo => $self->conninfo, $slot ? (primary_slot_name => $slot) : ());
+    $standby->configure(
+        primary_conninfo => $self->conninfo,
+        $slot ? (primary_slot_name => $slot) : ()
+    );
     write_file($standby->path('standby.signal'), q{});
     return $standby;
 }
@@ -435,8 +449,10 @@ sub restore_from {
 # Waits for the end of archive recovery, and returns whether the server survived it.
 sub wait_for_recovery {
     my ($self) = @_;
-    wait_until('the end of recovery',
-        sub { !$self->is_running || $self->try_psql('SELECT pg_is_in_recovery()')->{stdout} eq 'f' });
+    wait_until(
+        'the end of recovery',
+        sub { !$self->is_running || $self->try_psql('SELECT pg_is_in_recovery()')->{stdout} eq 'f' }
+    );
     return $self->is_running ? 1 : 0;
 }
 

@@ -11,10 +11,10 @@ our @EXPORT_OK = qw(page_checksum page_header line_pointers set_line_pointer);
 
 my $HEADER_BYTES = 24;
 my @SEEDS        = map { hex } qw(
-    5B1F36E9 B8525960 02AB50AA 1DE66D2A 79FF467A 9BB9F8A3 217E7CD2 83E13D2C
-    F8D4474F E39EB970 42C6AE16 993216FA 7B093B5D 98DAFF3C F718902A 0B1C9CDB
-    E58F764B 187636BC 5D7B3BB1 E73DE7DE 92BEC979 CCA6C0B2 304A0979 85AA43D4
-    783125BB 6CA8EAA2 E407EAC6 4B5CFC3E 9FBF8C76 15CA20BE F2CA9FD3 959BD756
+  5B1F36E9 B8525960 02AB50AA 1DE66D2A 79FF467A 9BB9F8A3 217E7CD2 83E13D2C
+  F8D4474F E39EB970 42C6AE16 993216FA 7B093B5D 98DAFF3C F718902A 0B1C9CDB
+  E58F764B 187636BC 5D7B3BB1 E73DE7DE 92BEC979 CCA6C0B2 304A0979 85AA43D4
+  783125BB 6CA8EAA2 E407EAC6 4B5CFC3E 9FBF8C76 15CA20BE F2CA9FD3 959BD756
 );
 
 sub page_checksum {
@@ -47,9 +47,9 @@ sub line_pointers {
     my $count  = (page_header($page)->{lower} - $HEADER_BYTES) / 4;
     my $number = 0;
     return if $count <= 0;
-    return
-      map { +{ number => ++$number, offset => $_ & 0x7FFF, flags => $_ >> 15 & 3, length => $_ >> 17 } }
-      unpack "x$HEADER_BYTES L$count", $page;
+    return map {
+        +{ number => ++$number, offset => $_ & 0x7FFF, flags => $_ >> 15 & 3, length => $_ >> 17 }
+    } unpack "x$HEADER_BYTES L$count", $page;
 }
 
 # Overwrites a line pointer of the page behind the reference; fields left out become 0.

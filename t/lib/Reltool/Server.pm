@@ -5,8 +5,8 @@ package Reltool::Server;
 use strict;
 use warnings;
 
-use Carp qw(croak);
-use Exporter qw(import);
+use Carp       qw(croak);
+use Exporter   qw(import);
 use List::Util qw(all);
 
 our @EXPORT_OK = qw(installed_servers all_servers default_server server_version server_with);
@@ -51,7 +51,7 @@ sub installed_servers {
 
 # The server with that major version, or undef.
 sub server_version {
-    my ($major) = @_;
+    my ($major)  = @_;
     my ($server) = grep { $_->major == $major } installed_servers();
     return $server;
 }
@@ -77,8 +77,8 @@ sub server_with {
     return $server;
 }
 
-sub major  { my ($self)        = @_; return $self->{major} }
-sub bindir { my ($self)        = @_; return $self->{bindir} }
+sub major  { my ($self) = @_; return $self->{major} }
+sub bindir { my ($self) = @_; return $self->{bindir} }
 sub bin    { my ($self, $name) = @_; return "$self->{bindir}/$name" }
 
 # An answer of pg_config, such as config('includedir-server').

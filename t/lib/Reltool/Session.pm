@@ -5,7 +5,7 @@ package Reltool::Session;
 use strict;
 use warnings;
 
-use Carp qw(croak);
+use Carp            qw(croak);
 use Reltool::System qw(spawn finish);
 
 my $MARK = '-- end of answer --';
@@ -48,7 +48,7 @@ sub try_query {
 
 # Returns the output, and dies on an error.
 sub query {
-    my ($self, $sql)        = @_;
+    my ($self,   $sql)      = @_;
     my ($output, $messages) = $self->try_query($sql);
     croak "${messages}in: $sql" if $messages =~ /\b(?:ERROR|FATAL|PANIC):/;
     return $output;

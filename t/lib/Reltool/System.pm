@@ -9,15 +9,15 @@ use strict;
 use warnings;
 
 use Carp qw(croak);
-use Cwd qw(abs_path);
+use Cwd  qw(abs_path);
 use Digest::MD5;
-use Exporter qw(import);
+use Exporter       qw(import);
 use File::Basename qw(basename dirname);
-use File::Find qw(find);
+use File::Find     qw(find);
 use File::Spec;
 use File::Temp qw(tempdir);
 use IPC::Run;
-use POSIX ();
+use POSIX       ();
 use Time::HiRes qw(sleep time);
 
 our @EXPORT_OK = qw(
@@ -127,7 +127,7 @@ sub write_bytes {
     open my $file, '+<:raw', $path or croak "open $path: $!";
     sysseek $file, $offset, 0 or croak "seek $path: $!";
     (syswrite($file, $bytes) // -1) == length $bytes or croak "write $path: $!";
-    close $file or croak "close $path: $!";
+    close $file                                      or croak "close $path: $!";
     return;
 }
 
@@ -203,7 +203,8 @@ sub spawn {
     $child->{timer} =
       IPC::Run::timeout($options{timeout} // $TIMEOUT, exception => "timed out: @{$command}");
     $child->{harness} = IPC::Run::start(
-        [ @{$command} ], init => sub { _prepare_child(\%options) },
+        [ @{$command} ],
+        init => sub { _prepare_child(\%options) },
         '<', $stdin, '>', \$child->{stdout}, '2>', \$child->{stderr}, $child->{timer}
     );
     $child->{pid} = $child->{harness}{KIDS}[0]{PID};
@@ -287,7 +288,8 @@ sub wait_until {
 }
 
 ## no critic (RequireLocalizedPunctuationVars)
-$SIG{$_} = sub { exit 1 } for qw(INT TERM HUP PIPE);
+$SIG{$_} = sub { exit 1 }
+  for qw(INT TERM HUP PIPE);
 ## use critic
 
 END {

@@ -5,12 +5,12 @@ package Reltool::Tool;
 use strict;
 use warnings;
 
-use Carp qw(croak);
-use Exporter qw(import);
-use JSON::PP ();
-use POSIX ();
+use Carp            qw(croak);
+use Exporter        qw(import);
+use JSON::PP        ();
+use POSIX           ();
 use Reltool::System qw(checkout stage spawn finish);
-use Test::More ();
+use Test::More      ();
 
 our @EXPORT_OK = qw(tool_path reltool start_reltool finish_reltool exits relation_in);
 
@@ -74,7 +74,8 @@ sub exits {
 # The entry with that name in a JSON report's "relations", or in another of its lists.
 sub relation_in {
     my ($result, $name, $list) = @_;
-    my ($entry) = grep { ($_->{name} // q{}) eq $name } @{ $result->{json}{ $list // 'relations' } };
+    my ($entry) =
+      grep { ($_->{name} // q{}) eq $name } @{ $result->{json}{ $list // 'relations' } };
     return $entry;
 }
 
