@@ -51,6 +51,12 @@ page_item(const uint8_t *page, OffsetNumber number)
  */
 MUST_USE Status page_check_index_tuples(const uint8_t *page);
 
+/* The most that pass that check on one page. */
+#define MAX_INDEX_TUPLES (MAX_BLOCK_SIZE / (INDEX_TUPLE_HEADER + LINE_POINTER_SIZE))
+
+/* For a page that has passed it: gives the TID of each tuple, and returns how many. */
+size_t page_tuple_tids(const uint8_t *page, Tid *tids);
+
 /* Makes "to" a page with the header and special space of "from", no items, and zeros between. */
 void page_copy_frame(uint8_t *to, const uint8_t *from, uint32_t block_size);
 

@@ -31,6 +31,10 @@ typedef struct BlockSet
 MUST_USE Status block_set_create(BlockSet *set, BlockNumber nblocks);
 void block_set_free(BlockSet *set);
 
+/* The same for several, which start as all zeros, and must be freed after an error too. */
+MUST_USE Status block_sets_create(BlockSet *const *sets, size_t count, BlockNumber nblocks);
+void block_sets_free(BlockSet *const *sets, size_t count);
+
 /* Any block may be asked for. */
 static inline bool
 block_set_has(const BlockSet *set, BlockNumber block)
@@ -55,6 +59,10 @@ BlockNumber block_set_next(const BlockSet *set, BlockNumber from);
 #define block_set_foreach(block, set)                                                              \
     for (BlockNumber(block) = block_set_next(set, 0); (block) != INVALID_BLOCK;                    \
          (block) = block_set_next(set, (block) + 1))
+
+/* ERR_DAMAGE if a page that the index links to is among the unused ones, as when lost to zeros. */
+MUST_USE Status index_check_unlinked(const IndexPass *pass, const BlockSet *unused,
+                                     const BlockSet *linked);
 
 /* Marks these blocks as free in the index's map. */
 MUST_USE Status index_record_free(const IndexPass *pass, const BlockSet *free_blocks);

@@ -136,19 +136,6 @@ visit_page(void *context, BlockNumber block, const uint8_t *page)
     return OK;
 }
 
-/* A page of the tree that was lost to zeros must not be offered for reuse. */
-static Status
-check_unlinked(const BtreePass *btree, const BlockSet *blocks)
-{
-    block_set_foreach (block, blocks)
-    {
-        if (block_set_has(&btree->linked, block))
-            return index_at(btree->pass, block,
-                            fail(ERR_DAMAGE, "page is blank or deleted, but the tree links to it"));
-    }
-    return OK;
-}
-
 /* Tells the server's next VACUUM whether there are deleted pages left for it to recycle. */
 static Status
 update_cleanup_field(const BtreePass *btree)
@@ -174,8 +161,8 @@ clean_tree(BtreePass *btree)
     BtreeShape *shape = &btree->shape;
 
     TRY(index_scan(pass, visit_page, btree));
-    TRY(check_unlinked(btree, &shape->free));
-    TRY(check_unlinked(btree, &btree->waiting));
+    TRY(index_check_unlinked(pass, &shape->free, &btree->linked));
+    TRY(index_check_unlinked(pass, &btree->waiting, &btree->linked));
 
     BlockNumber free_before = shape->free.count;
     if (!pass->keep_structure)
@@ -199,13 +186,12 @@ btree_clean(const IndexPass *pass, IndexCounts *counts)
         return index_at(pass, BTREE_META_BLOCK, fail(ERR_DAMAGE, "B-tree has no metapage"));
 
     Status status = GOT(btree.buffers = malloc(sizeof(LeafBuffers)));
-    for (size_t i = 0; i < lengthof(sets) && status == OK; i++)
-        status = block_set_create(sets[i], pass->main->nblocks);
+    if (status == OK)
+        status = block_sets_create(sets, lengthof(sets), pass->main->nblocks);
     if (status == OK)
         status = clean_tree(&btree);
 
-    for (size_t i = 0; i < lengthof(sets); i++)
-        block_set_free(sets[i]);
+    block_sets_free(sets, lengthof(sets));
     vec_free(&btree.shape.upper);
     free(btree.buffers);
     return status;

@@ -19,6 +19,10 @@ clean_function(AccessMethod method)
             return bloom_clean;
         case AM_BTREE:
             return btree_clean;
+        case AM_HASH:
+            return hash_clean;
+        case AM_GIST:
+            return gist_clean;
         default:
             return NULL;
     }

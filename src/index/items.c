@@ -19,6 +19,16 @@ page_check_index_tuples(const uint8_t *page)
     return OK;
 }
 
+size_t
+page_tuple_tids(const uint8_t *page, Tid *tids)
+{
+    OffsetNumber last = page_max_offset(page);
+
+    for (OffsetNumber number = 1; number <= last; number++)
+        tids[number - 1] = index_tuple_tid(page_item(page, number));
+    return last;
+}
+
 void
 page_copy_frame(uint8_t *to, const uint8_t *from, uint32_t block_size)
 {

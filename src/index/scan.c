@@ -71,6 +71,21 @@ block_set_free(BlockSet *set)
     *set = (BlockSet){0};
 }
 
+Status
+block_sets_create(BlockSet *const *sets, size_t count, BlockNumber nblocks)
+{
+    for (size_t i = 0; i < count; i++)
+        TRY(block_set_create(sets[i], nblocks));
+    return OK;
+}
+
+void
+block_sets_free(BlockSet *const *sets, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        block_set_free(sets[i]);
+}
+
 BlockNumber
 block_set_next(const BlockSet *set, BlockNumber from)
 {
@@ -84,10 +99,23 @@ block_set_next(const BlockSet *set, BlockNumber from)
     return INVALID_BLOCK;
 }
 
+Status
+index_check_unlinked(const IndexPass *pass, const BlockSet *unused, const BlockSet *linked)
+{
+    block_set_foreach (block, unused)
+    {
+        if (block_set_has(linked, block))
+            return index_at(
+                pass, block,
+                fail(ERR_DAMAGE, "page is blank or deleted, but the index links to it"));
+    }
+    return OK;
+}
+
 static Status
 record_all(const IndexPass *pass, FreeSpaceWriter *writer, const BlockSet *free_blocks)
 {
-    block_set_foreach(block, free_blocks)
+    block_set_foreach (block, free_blocks)
     {
         TRY(freespace_record(writer, block, pass->io->layout->block_size - 1));
     }
