@@ -2,17 +2,20 @@
  * Keeps what a run is about to overwrite, cut or remove, in the undo file.
  *
  * Save first, then undo_log_sync(), and only then change the files. Saving the same bytes again is
- * harmless: the oldest copy wins. PG_VERSION, pg_control and postmaster.pid are never saved. After
- * any failure the log can still be finished, without what was saved since the last sync. One
- * thread at a time. With a NULL log, every function does nothing.
+ * harmless: the oldest copy wins. PG_VERSION, pg_control and postmaster.pid are never saved, and an
+ * absolute path is ignored. A failure forgets all that was saved since the last sync; the log can
+ * still be used, and finished. One thread at a time. With a NULL log, every function does nothing.
  */
 #ifndef CHANGE_UNDO_LOG_H
 #define CHANGE_UNDO_LOG_H
 
 #include "change/options.h"
-#include "cluster/cluster.h"
+#include "change/undo_file.h"
 
 typedef struct UndoLog UndoLog;
+
+/* Refuses, for a dry run, a path that undo_log_create() would refuse. */
+MUST_USE Status undo_log_check_path(const Cluster *cluster, const char *path);
 
 /*
  * Creates options->undo_file, which must not exist or lie within the cluster, and records the
@@ -38,6 +41,12 @@ MUST_USE Status undo_log_save_range(UndoLog *log, const char *path, uint64_t off
 /* Saves the size and all bytes from "offset" on. For a cut; from 0, for an unlink. */
 MUST_USE Status undo_log_save_rest(UndoLog *log, const char *path, uint64_t offset);
 
+/*
+ * From the next sync on, keeps room allocated for saving this many more bytes, in a few dozen
+ * ranges: what a run still has to overwrite in order to stop cleanly. Set it to 0 to use the room.
+ */
+void undo_log_keep_room(UndoLog *log, uint64_t bytes);
+
 MUST_USE Status undo_log_sync(UndoLog *log);
 
 /* The absolute path, and how many bytes of the file are synced. */
@@ -49,5 +58,8 @@ MUST_USE Status undo_log_finish(UndoLog *log, const uint8_t control[CONTROL_SIZE
 
 /* With "discard", removes the file: the run changed nothing. */
 MUST_USE Status undo_log_close(UndoLog *log, bool discard);
+
+/* Ends the file of an interrupted run, durably, with a trailer after its last sound frame. */
+MUST_USE Status undo_log_seal(const UndoFile *file, const UndoTrailer *trailer, bool no_sync);
 
 #endif

@@ -1,0 +1,18 @@
+/* Puts the files that an undo file speaks of back as they were. */
+#ifndef CHANGE_UNDO_RESTORE_H
+#define CHANGE_UNDO_RESTORE_H
+
+#include "change/options.h"
+#include "change/undo_file.h"
+
+/*
+ * Refuses unless every file can be put back: it is absent or a regular file with one name that may
+ * be written, its directory exists, and its file system has room. Changes nothing.
+ */
+MUST_USE Status undo_restore_check(const Cluster *cluster, const UndoFile *file,
+                                   const ChangeOptions *options);
+
+/* Durable when it returns. It can be cut short anywhere and done again, so it ignores a stop. */
+MUST_USE Status undo_restore(Files *files, UndoFile *file, const Monitor *monitor);
+
+#endif

@@ -1,0 +1,179 @@
+/* The guard's questions about file systems and places in them. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
+
+#include "change/guard.h"
+#include "storage/file.h"
+
+/* The kernel's FIEMAP request with room for one extent. Not every C library has its header. */
+typedef struct ExtentQuery
+{
+    uint64_t start;
+    uint64_t length;
+    uint32_t flags;
+    uint32_t found;
+    uint32_t wanted;
+    uint32_t reserved;
+    uint64_t extent_place[5];
+    uint32_t extent_flags;
+    uint32_t extent_reserved[3];
+} ExtentQuery;
+
+#define QUERY_EXTENTS _IOWR('f', 11, uint64_t[4])
+#define EXTENT_IS_SHARED 0x2000
+
+static Status
+note_shared_file(void *context, int directory, const char *name)
+{
+    ExtentQuery query = {.length = UINT64_MAX, .wanted = 1};
+    bool *shared = context;
+    int fd;
+    Status status = *shared ? OK : file_open(directory, name, &fd, NULL);
+
+    if (status == OK && !*shared)
+    {
+        *shared = ioctl(fd, QUERY_EXTENTS, &query) == 0 && query.found > 0 &&
+                  (query.extent_flags & EXTENT_IS_SHARED);
+        file_close(fd);
+    }
+    error_free(status);
+    return OK;
+}
+
+/* A reflinked copy shares all its files at first, and most shared catalogs never change. */
+static bool
+is_reflinked(const Cluster *cluster)
+{
+    bool shared = false;
+
+    error_free(directory_each(cluster->storage.directory, "global", note_shared_file, &shared));
+    return shared;
+}
+
+static const char *
+copy_on_write_name(const Cluster *cluster, uint32_t type)
+{
+    switch (type)
+    {
+        case 0x9123683E:
+            return "btrfs";
+        case 0x2FC12FC1:
+            return "ZFS";
+        case 0xCA451A4E:
+            return "bcachefs";
+        case 0x58465342:
+            return is_reflinked(cluster) ? "XFS, with reflinked files" : NULL;
+        default:
+            return NULL;
+    }
+}
+
+static Status
+identify_file_system(const Cluster *cluster, const char *directory, struct statfs *info)
+{
+    int fd;
+
+    TRY(directory_open(cluster->storage.directory, directory, &fd));
+    Status status =
+        fstatfs(fd, info) == 0
+            ? OK
+            : fail_errno(ERR_READ, "could not identify the file system of \"%s\"", directory);
+    file_close(fd);
+    return status;
+}
+
+Status
+guard_free_bytes(const Cluster *cluster, const char *directory, uint64_t *bytes)
+{
+    struct statvfs info;
+    int fd;
+
+    TRY(directory_open(cluster->storage.directory, directory, &fd));
+    Status status = OK;
+    if (fstatvfs(fd, &info) == 0)
+        *bytes = (uint64_t) info.f_bavail * info.f_frsize;
+    else
+        status = fail_errno(ERR_READ, "could not measure free space in \"%s\"", directory);
+    file_close(fd);
+    return status;
+}
+
+Status
+guard_require_headroom(const Cluster *cluster, const char *directory, uint64_t bytes,
+                       bool *copies_on_write)
+{
+    struct statfs info = {0};
+    uint64_t free_bytes = 0;
+
+    *copies_on_write = false;
+    TRY(identify_file_system(cluster, directory, &info));
+    TRY(guard_free_bytes(cluster, directory, &free_bytes));
+
+    const char *name = copy_on_write_name(cluster, (uint32_t) info.f_type);
+    *copies_on_write = name != NULL;
+    if (!name || free_bytes >= bytes)
+        return OK;
+    return with_hint(
+        with_detail(fail(ERR_REFUSED, "not enough free space to overwrite files in \"%s\"",
+                         strcmp(directory, ".") == 0 ? cluster->path : directory),
+                    "Its file system (%s) copies on write. It has %" PRIu64 " kB free, and %" PRIu64
+                    " kB are needed.",
+                    name, free_bytes / 1024, (bytes + 1023) / 1024),
+        "Free some space first, for example by deleting snapshots.");
+}
+
+typedef struct Place
+{
+    const Cluster *cluster;
+    char path[PATH_MAX]; /* without links */
+    bool inside;
+} Place;
+
+static void
+compare_with(Place *place, const char *directory, const char *name)
+{
+    char path[PATH_MAX];
+    char real[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/%s/%s", place->cluster->path, directory, name);
+    if (!realpath(path, real))
+        return;
+
+    size_t length = strlen(real);
+    if (strncmp(place->path, real, length) == 0 &&
+        (place->path[length] == '\0' || place->path[length] == '/'))
+        place->inside = true;
+}
+
+static Status
+compare_with_tablespace(void *context, int directory, const char *name)
+{
+    (void) directory;
+    compare_with(context, "pg_tblspc", name);
+    return OK;
+}
+
+Status
+guard_require_outside(const Cluster *cluster, const char *directory, const char *what)
+{
+    Place place = {.cluster = cluster};
+
+    if (!realpath(directory, place.path))
+        return fail_errno(ERR_USAGE, "could not resolve directory \"%s\"", directory);
+    compare_with(&place, ".", ".");
+    compare_with(&place, ".", "pg_wal");
+    error_free(
+        directory_each(cluster->storage.directory, "pg_tblspc", compare_with_tablespace, &place));
+    if (!place.inside)
+        return OK;
+    return with_hint(
+        with_detail(fail(ERR_USAGE, "the %s must not lie within the cluster", what),
+                    "Backups would copy it from \"%s\", and pg_rewind would delete it.",
+                    place.path),
+        "Choose a directory outside the data directory, its WAL and its tablespaces.");
+}

@@ -1,0 +1,180 @@
+#include "change/undo_restore.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "change/guard.h"
+#include "storage/file.h"
+
+/* For the PID file, and the file system's own records. */
+#define SPARE_BYTES 65536
+
+typedef struct Volume
+{
+    dev_t device;
+    char directory[UNDO_PATH_SIZE]; /* any on it */
+    uint64_t bytes_now;
+    uint64_t bytes_then;
+} Volume;
+
+typedef VEC(Volume) Volumes;
+
+static Status
+find_volume(const Cluster *cluster, const char *path, Volumes *volumes, Volume **found)
+{
+    const char *slash = strrchr(path, '/');
+    Volume volume = {.directory = "."};
+    struct stat info;
+
+    if (slash)
+        snprintf(volume.directory, sizeof(volume.directory), "%.*s", (int) (slash - path), path);
+    if (fstatat(cluster->storage.directory, volume.directory, &info, 0) != 0)
+        return with_hint(
+            fail_errno(ERR_REFUSED, "could not stat directory \"%s\"", volume.directory),
+            "Make sure that all the cluster's file systems are mounted.");
+    volume.device = info.st_dev;
+
+    size_t at = 0;
+    while (at < volumes->count && volumes->items[at].device != volume.device)
+        at++;
+    if (at == volumes->count)
+        TRY(vec_push(volumes, volume));
+    *found = &volumes->items[at];
+    return OK;
+}
+
+static Status
+check_target(const Cluster *cluster, const UndoTarget *target, bool allow_hard_links,
+             Volume *volume)
+{
+    struct stat info;
+
+    volume->bytes_then += Min(target->size, UINT64_MAX / 2 - volume->bytes_then);
+    if (fstatat(cluster->storage.directory, target->path, &info, 0) != 0)
+        return errno == ENOENT ? OK
+                               : fail_errno(ERR_READ, "could not stat file \"%s\"", target->path);
+    if (!S_ISREG(info.st_mode))
+        return with_hint(fail(ERR_REFUSED, "\"%s\" is not a regular file", target->path),
+                         "Put back the file that the run left there.");
+    volume->bytes_now += (uint64_t) info.st_size;
+    if (target->absent)
+        return OK;
+    if (info.st_nlink > 1 && !allow_hard_links)
+        return with_hint(fail(ERR_REFUSED, "file \"%s\" has another hard link", target->path),
+                         "If its other names may change too, pass --allow-hard-links.");
+    if (faccessat(cluster->storage.directory, target->path, W_OK, 0) != 0)
+        return with_hint(fail_errno(ERR_REFUSED, "cannot write to file \"%s\"", target->path),
+                         "Make it writable for the data directory's owner.");
+    return OK;
+}
+
+static Status
+check_room(const Cluster *cluster, const UndoFile *file, const Volume *volume)
+{
+    uint64_t growth = volume->bytes_then - Min(volume->bytes_now, volume->bytes_then);
+    uint64_t free_bytes = 0;
+    bool copies_on_write;
+
+    TRY(guard_free_bytes(cluster, volume->directory, &free_bytes));
+    if (growth > 0 && free_bytes < growth + SPARE_BYTES)
+        return with_hint(with_detail(fail(ERR_REFUSED, "not enough free space to undo the run"),
+                                     "The file system of \"%s\" has %" PRIu64
+                                     " kB free, and %" PRIu64 " kB are needed.",
+                                     volume->directory, free_bytes / 1024,
+                                     (growth + SPARE_BYTES + 1023) / 1024),
+                         "Free some space there, and run undo again.");
+    return guard_require_headroom(
+        cluster, volume->directory,
+        Max(growth, Min(file->saved_bytes, volume->bytes_then)) + SPARE_BYTES, &copies_on_write);
+}
+
+static Status
+check_volumes(const Cluster *cluster, const UndoFile *file, bool allow_hard_links, Volumes *volumes)
+{
+    vec_foreach (target, &file->targets)
+    {
+        Volume *volume;
+
+        TRY(find_volume(cluster, (*target)->path, volumes, &volume));
+        TRY(check_target(cluster, *target, allow_hard_links, volume));
+    }
+    vec_foreach (volume, volumes)
+    {
+        TRY(check_room(cluster, file, volume));
+    }
+    return OK;
+}
+
+Status
+undo_restore_check(const Cluster *cluster, const UndoFile *file, const ChangeOptions *options)
+{
+    Volumes volumes = {0};
+    Status status = check_volumes(cluster, file, options->allow_hard_links, &volumes);
+
+    vec_free(&volumes);
+    return status;
+}
+
+/* What shrinks goes first, since what grows may need its space. */
+static Status
+restore_sizes(Files *files, const UndoFile *file)
+{
+    vec_foreach (target, &file->targets)
+    {
+        TRY((*target)->absent ? files_unlink(files, (*target)->path)
+                              : files_truncate(files, (*target)->path, (*target)->size));
+        TRY(files_adopt(files, (*target)->path));
+    }
+    TRY(files_sync(files));
+    vec_foreach (target, &file->targets)
+    {
+        if (!(*target)->absent)
+            TRY(files_extend(files, (*target)->path, (*target)->size));
+    }
+    return OK;
+}
+
+/* A file may have grown before a later save; what lies past its first size is not put back. */
+static Status
+restore_entry(Files *files, const UndoFile *file, const UndoEntry *entry)
+{
+    const UndoTarget *target = undo_file_find(file, entry->path);
+
+    if (!target)
+        return fail(ERR_DAMAGE, "undo file \"%s\" changed while it was being read", file->path);
+    if (entry->length == 0 || entry->offset >= target->size)
+        return OK;
+    return files_write(files, entry->path, entry->offset, entry->data,
+                       (size_t) Min(entry->length, target->size - entry->offset));
+}
+
+/* No file changes between the saves of one record, so their order does not matter. */
+static Status
+restore_record(Files *files, UndoFile *file, size_t sequence, const Monitor *monitor)
+{
+    UndoRecord record;
+    UndoEntry entry;
+
+    TRY(undo_file_read(file, sequence, &record));
+    for (size_t at = 0; at < record.length;)
+    {
+        TRY(undo_entry_parse(&record, &at, &entry));
+        TRY(restore_entry(files, file, &entry));
+        error_free(monitor_advance(monitor, entry.length));
+    }
+    return OK;
+}
+
+Status
+undo_restore(Files *files, UndoFile *file, const Monitor *monitor)
+{
+    monitor_stage(monitor, "restoring files", file->saved_bytes);
+    TRY(restore_sizes(files, file));
+
+    /* Backwards, so that the oldest copy of each byte is written last. */
+    for (size_t sequence = file->file_frames; sequence > 0; sequence--)
+        TRY(restore_record(files, file, sequence, monitor));
+    return files_sync(files);
+}

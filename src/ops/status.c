@@ -1,0 +1,141 @@
+#include "ops/status.h"
+
+#include <inttypes.h>
+
+#include "change/guard.h"
+#include "change/interrupted.h"
+#include "change/liveness.h"
+
+/* Takes over a problem, which must not keep the answer from being given. */
+static Status
+warn(StatusResult *result, Status problem)
+{
+    if (problem == OK || problem->kind == ERR_NO_MEMORY)
+        return problem;
+
+    const char *text = arena_strdup(&result->arena, problem->message);
+    error_free(problem);
+    return text ? vec_push(&result->warnings, text) : fail_no_memory();
+}
+
+static Status
+describe_server(const Cluster *cluster, StatusResult *result)
+{
+    LivenessReport report;
+    Status status = liveness_probe(cluster, &report);
+
+    /* A run at work has the files open, just as a server would. */
+    if (status == OK && (report.liveness == SERVER_DOWN || result->run_active))
+        result->server = "stopped";
+    else if (status == OK && report.liveness == SERVER_RUNNING)
+        result->server = "running";
+    else
+        result->server = "unknown";
+    return warn(result, status);
+}
+
+static Status
+describe_journal(const Cluster *cluster, const FenceNote *note, StatusResult *result)
+{
+    InterruptedRun run;
+    Status status = interrupted_run_read(cluster, note, &run);
+
+    /* The journal is removed only after pg_control is lifted. */
+    if (status != OK && error_is_local(status) && cluster->control.state == STATE_SHUT_DOWN)
+    {
+        error_free(status);
+        result->phase = "finishing";
+        return OK;
+    }
+    if (status != OK)
+        return warn(result, status);
+    result->phase = run.phase;
+    result->started_at = run.started_at;
+    return run.undo_file[0] ? GOT(result->undo_file = arena_strdup(&result->arena, run.undo_file))
+                            : OK;
+}
+
+static Status
+describe_run(const Cluster *cluster, StatusResult *result)
+{
+    Arena *arena = &result->arena;
+    FenceNote note;
+    Status status = fence_read(cluster, &note);
+
+    if (status != OK && status->kind == ERR_DAMAGE && cluster->control.state == STATE_SHUT_DOWN)
+    {
+        error_free(status);
+        result->phase = "raising or lifting the fence";
+        return OK;
+    }
+    if (status != OK)
+        return warn(result, status);
+
+    TRY(GOT(result->command = arena_strdup(arena, note.command)));
+    TRY(GOT(result->run_id = arena_printf(arena, "%016" PRIx64, note.run_id)));
+    if (strcmp(note.command, "undo") == 0)
+    {
+        result->phase = "restoring files";
+        return GOT(result->undo_file = arena_strdup(arena, note.path));
+    }
+    TRY(GOT(result->journal = arena_strdup(arena, note.path)));
+    return describe_journal(cluster, &note, result);
+}
+
+static Status
+name_next_step(const Cluster *cluster, StatusResult *result)
+{
+    Arena *arena = &result->arena;
+
+    if (result->run_active)
+        result->next_step = "Wait until pg_reltool has ended.";
+    else if (!result->fenced)
+        return OK;
+    else if (result->undo_file && result->journal)
+        result->next_step = arena_printf(arena,
+                                         "Run \"pg_reltool resume -D %s\" to finish the run, or "
+                                         "\"pg_reltool undo -D %s %s\" to take it back.",
+                                         cluster->path, cluster->path, result->undo_file);
+    else
+        result->next_step = arena_printf(arena, "Run \"pg_reltool resume -D %s\".", cluster->path);
+    return GOT(result->next_step);
+}
+
+static Status
+describe(const Cluster *cluster, StatusResult *result)
+{
+    const Version *version = cluster->storage.layout.version;
+    bool readable = cluster->control_error == OK;
+
+    result->version = version ? version->major : 0;
+    result->fenced = cluster->fenced || (readable && cluster->control.state == STATE_STARTING_UP);
+    result->run_active = guard_is_taken(cluster);
+    result->state = result->fenced ? "fenced"
+                    : readable     ? cluster_state_name(cluster->control.state)
+                                   : "unknown";
+    if (!readable)
+        TRY(warn(result, error_copy(cluster->control_error)));
+    TRY(describe_server(cluster, result));
+    if (result->fenced)
+        TRY(describe_run(cluster, result));
+    return name_next_step(cluster, result);
+}
+
+Status
+status_run(const char *data_directory, StatusResult *result)
+{
+    Cluster *cluster;
+
+    TRY(cluster_open(data_directory, &cluster));
+    Status status = describe(cluster, result);
+    cluster_close(cluster);
+    return status;
+}
+
+void
+status_result_free(StatusResult *result)
+{
+    vec_free(&result->warnings);
+    arena_free(&result->arena);
+    memset(result, 0, sizeof(*result));
+}

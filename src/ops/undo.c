@@ -1,0 +1,259 @@
+/*
+ * The undo command.
+ *
+ * Nothing is changed before the whole file is checked and the cluster is known to be where the run
+ * left it. The file of an interrupted run then gets a trailer, so behind an "undo" fence there is
+ * always a whole file, and starting again from the top is always right.
+ */
+#include <errno.h>
+#include <stdio.h>
+
+#include "change/guard.h"
+#include "change/interrupted.h"
+#include "change/undo_log.h"
+#include "change/undo_restore.h"
+#include "ops/commands.h"
+
+#define UNDO_COMMAND "undo"
+
+typedef struct Undo
+{
+    const Request *request;
+    RunResult *result;
+    Cluster *cluster;
+    Guard *guard;
+    Files *files;
+    UndoFile file;
+    bool needs_trailer; /* the run was interrupted, and this is the first attempt to undo it */
+    UndoTrailer trailer;
+    bool unfinished; /* a failure now leaves the cluster fenced */
+} Undo;
+
+static bool
+control_is(const Undo *u, const uint8_t bytes[CONTROL_SIZE])
+{
+    return memcmp(u->cluster->control.bytes, bytes, CONTROL_SIZE) == 0;
+}
+
+static bool
+is_as_before(const Undo *u)
+{
+    return control_is(u, u->file.header.control);
+}
+
+static bool
+is_as_left(const Undo *u)
+{
+    return u->file.has_trailer && control_is(u, u->file.trailer.control);
+}
+
+static Status
+require_same_cluster(const Undo *u)
+{
+    Control original;
+
+    if (u->file.header.system_id != u->cluster->control.system_id)
+        return with_hint(
+            fail(ERR_REFUSED, "undo file \"%s\" is from another cluster", u->file.path),
+            "Check the file's name and the data directory.");
+    return in_context(control_parse(u->file.header.control, &original),
+                      "undo file \"%s\" is damaged", u->file.path);
+}
+
+/* There is no note: the run is over, or it was killed before it had raised its fence. */
+static Status
+accept_without_note(Undo *u)
+{
+    if (!u->cluster->fenced)
+        TRY(guard_require_shut_down(u->cluster));
+    if (is_as_before(u) && !u->file.has_trailer)
+    {
+        u->needs_trailer = true;
+        return OK;
+    }
+    TRY(undo_file_require_whole(&u->file));
+    if (is_as_left(u) || (is_as_before(u) && u->cluster->fenced))
+        return OK;
+    if (is_as_before(u))
+        return with_hint(fail(ERR_REFUSED, "this run has already been undone"),
+                         "The cluster is as it was before the run, and the server may start.");
+    return with_hint(
+        with_detail(fail(ERR_REFUSED, "cluster has been started or changed since the run"),
+                    "Its pg_control is not the one that the run left."),
+        "Undo any later run first. Once the server has started, only a backup leads back.");
+}
+
+/* Only the journal knows how much of a file without a trailer the run had relied on. */
+static Status
+require_all_relied_on(const Undo *u, const FenceNote *note)
+{
+    InterruptedRun run;
+    Status status = interrupted_run_read(u->cluster, note, &run);
+
+    if (status == OK)
+        return undo_file_require_length(&u->file, run.undo_length);
+    if (!error_is_local(status) || !(u->file.has_trailer || is_as_before(u)))
+        return in_context(status, "could not tell whether the undo file is whole");
+    error_free(status);
+    return OK;
+}
+
+static Status
+accept_with_note(Undo *u, const FenceNote *note)
+{
+    const Control *control = &u->cluster->control;
+
+    if (note->run_id != u->file.run_id)
+        return with_detail(fence_refusal(u->cluster), "Undo file \"%s\" is not that run's.",
+                           u->file.path);
+    u->needs_trailer = strcmp(note->command, UNDO_COMMAND) != 0;
+    TRY(u->needs_trailer ? require_all_relied_on(u, note) : undo_file_require_whole(&u->file));
+    if (u->needs_trailer)
+        memcpy(u->trailer.journal, note->path, sizeof(u->trailer.journal));
+
+    if (is_as_before(u) || is_as_left(u) ||
+        fence_control_matches(control, u->file.header.control) ||
+        (u->file.has_trailer && fence_control_matches(control, u->file.trailer.control)))
+        return OK;
+    return with_hint(fail(ERR_REFUSED, "file \"%s\" was changed by another program", CONTROL_PATH),
+                     "Put back the one that the run left, or restore the cluster from a backup.");
+}
+
+static Status
+accept_cluster(Undo *u)
+{
+    FenceNote note;
+
+    u->trailer = u->file.trailer;
+    if (!u->file.has_trailer)
+        memcpy(u->trailer.control, u->file.header.control, CONTROL_SIZE);
+    if (!u->cluster->fenced)
+        return accept_without_note(u);
+
+    Status status = fence_read(u->cluster, &note);
+    if (status == OK)
+        return accept_with_note(u, &note);
+    if (status->kind != ERR_DAMAGE || u->cluster->control.state != STATE_SHUT_DOWN)
+        return status;
+    error_free(status);
+    return accept_without_note(u);
+}
+
+static Status
+open_and_check(Undo *u)
+{
+    const Request *request = u->request;
+
+    TRY(cluster_open(request->data_directory, &u->cluster));
+    TRY(guard_take(u->cluster, &request->change, &u->guard));
+    TRY(guard_require_control(u->cluster));
+    u->result->version = u->cluster->control.layout.version->major;
+    u->result->state =
+        u->cluster->fenced ? "fenced" : cluster_state_name(u->cluster->control.state);
+
+    TRY(undo_file_open(request->change.undo_file, request->monitor, &u->file));
+    if (strlen(u->file.path) >= FENCE_PATH_SIZE || strchr(u->file.path, '\n'))
+        return with_hint(
+            fail(ERR_USAGE, "path of undo file \"%s\" cannot be recorded", u->file.path),
+            "Move it to one of under %d bytes, without a newline.", FENCE_PATH_SIZE);
+    TRY(GOT(u->result->command = arena_strdup(&u->result->arena, u->file.header.command)));
+    u->result->undo_bytes = u->file.length;
+    u->result->pages_written = u->file.saved_bytes / u->cluster->control.layout.block_size;
+
+    TRY(require_same_cluster(u));
+    TRY(accept_cluster(u));
+    TRY(undo_restore_check(u->cluster, &u->file, &request->change));
+    return guard_free_bytes(u->cluster, ".", &u->result->free_bytes_before);
+}
+
+static Status
+lift_version(Undo *u)
+{
+    TRY(guard_drop_pid_file(u->guard));
+    TRY(fence_lift_version(u->files, u->cluster));
+    u->unfinished = false;
+    return OK;
+}
+
+static Status
+raise_fences(Undo *u)
+{
+    FenceNote note = {.command = UNDO_COMMAND, .run_id = u->file.run_id};
+
+    TRY(files_open(u->cluster, u->request->change.no_sync, &u->files));
+    if (u->needs_trailer)
+        TRY(undo_log_seal(&u->file, &u->trailer, u->request->change.no_sync));
+
+    snprintf(note.path, sizeof(note.path), "%s", u->file.path);
+    u->unfinished = true;
+    Status status = fence_raise_version(u->files, u->cluster, &note);
+    if (status == OK)
+        status = guard_hold_pid_file(u->guard);
+    if (status != OK && !u->cluster->fenced)
+        return first_error(status, lift_version(u));
+    TRY(status);
+    return fence_raise_control(u->files, u->cluster);
+}
+
+/* One that took over a file of the cluster is among the files that were restored. */
+static Status
+remove_journal(Undo *u)
+{
+    const char *journal = u->trailer.journal;
+
+    if (!is_own_file(journal) || undo_file_find(&u->file, journal))
+        return OK;
+
+    /* It may lie on a disk that is gone. */
+    Status status = files_unlink(u->files, journal);
+    if (status == OK)
+        status = files_sync(u->files);
+    if (status == OK || journal[0] != '/' || status->os_error != ENOENT)
+        return status;
+    error_free(status);
+    return OK;
+}
+
+static Status
+undo(Undo *u)
+{
+    TRY(open_and_check(u));
+    u->result->free_bytes_after = u->result->free_bytes_before;
+    if (u->request->change.dry_run)
+        return OK;
+
+    TRY(raise_fences(u));
+    TRY(undo_restore(u->files, &u->file, u->request->monitor));
+    TRY(fence_lift_control(u->files, u->file.header.control));
+    TRY(remove_journal(u));
+    TRY(lift_version(u));
+
+    u->result->state = cluster_state_name(STATE_SHUT_DOWN);
+    error_free(guard_free_bytes(u->cluster, ".", &u->result->free_bytes_after));
+    return OK;
+}
+
+void
+undo_run(const Request *request, RunResult *result)
+{
+    Undo u = {.request = request, .result = result};
+
+    result->error = undo(&u);
+    if (result->error == OK)
+        result->outcome = OUTCOME_DONE;
+    else if (u.unfinished)
+    {
+        result->outcome = OUTCOME_UNFINISHED;
+        result->state = "fenced";
+        result->error = with_hint(result->error, "Remove the cause, and then run undo again, or "
+                                                 "\"pg_reltool resume\".");
+    }
+    else
+        result->outcome = OUTCOME_REFUSED;
+
+    /* All that was written is synced by now, or the cluster is fenced. */
+    error_free(files_close(u.files));
+    error_free(guard_release(u.guard));
+    undo_file_close(&u.file);
+    cluster_close(u.cluster);
+}
