@@ -33,7 +33,7 @@
     (vec_reserve(vec, 1) ? fail_no_memory() : ((vec)->items[(vec)->count++] = (__VA_ARGS__), OK))
 
 #define vec_foreach(item, vec)                                                                     \
-    for (__typeof__((vec)->items)(item) = (vec)->items;                                            \
+    for (__typeof__ (&*(vec)->items)(item) = (vec)->items;                                         \
          (vec)->count > 0 && (item) < (vec)->items + (vec)->count; (item)++)
 
 #define vec_sort(vec, compare)                                                                     \
