@@ -1,0 +1,91 @@
+/*
+ * Every file of a cluster, each once: those in the data directory, in its tablespaces and pg_wal,
+ * and in log_directory. A link is followed only where the server would follow it.
+ */
+#ifndef CLUSTER_INVENTORY_H
+#define CLUSTER_INVENTORY_H
+
+#include "cluster/cluster.h"
+#include "cluster/file_role.h"
+#include "util/memory.h"
+#include "util/monitor.h"
+
+/* A file system that holds some of the cluster. */
+typedef struct Volume
+{
+    dev_t device;
+    const char *mount_point;
+    bool holds_data_directory;
+    bool holds_wal;
+    bool holds_tablespace;
+    bool holds_logs;
+    const char *snapshot_type; /* "ZFS" or the like, if snapshots can hold what is freed; or NULL */
+
+    /* All zeros if they could not be measured. "Free" is what the data's owner could use. */
+    uint64_t total_bytes;
+    uint64_t used_bytes;
+    uint64_t free_bytes;
+    uint64_t total_inodes; /* 0 where there is no fixed number */
+    uint64_t free_inodes;
+
+    uint64_t cluster_bytes; /* allocated, with the directories themselves */
+    uint64_t cluster_inodes;
+} Volume;
+
+typedef struct Directory
+{
+    const char *prefix; /* "" or a path that ends in a slash; absolute only for a log_directory */
+    const char *name;   /* the last part of the path */
+    Zone zone;
+    Oid tablespace; /* 0 outside of one */
+    Oid database;   /* of a ZONE_DATABASE; 0 in global */
+    bool linked;    /* a link on its path was followed */
+} Directory;
+
+typedef struct File
+{
+    const Directory *directory;
+    const char *name;
+    uint64_t bytes;     /* apparent; the sum over an inventory is at most INT64_MAX */
+    uint64_t allocated; /* 0 for a further name of a file that is listed already */
+    int64_t modified;   /* Unix time */
+    Oid filenode;       /* of a relation's file, temporary or not; else 0 */
+    uint32_t segment;
+    ForkNumber fork;
+    FileRole role;
+} File;
+
+/* For printf(), as "%s%s". */
+#define FILE_PATH(file) (file)->directory->prefix, (file)->name
+
+/* An inventory stops noting problems after this many. */
+#define INVENTORY_MAX_PROBLEMS 20
+
+/* All zeros is an empty one. */
+typedef struct Inventory
+{
+    VEC(File) files;            /* those of one directory are together */
+    VEC(Volume) volumes;        /* the data directory's is first */
+    VEC(const char *) problems; /* what could not be read or followed, as phrases */
+    size_t nproblems;           /* also those beyond the limit */
+    Arena arena;
+} Inventory;
+
+/*
+ * Gives each file the role that its name implies. What cannot be read is a problem, not an error:
+ * it fails only for lack of memory, or when the monitor says to stop.
+ */
+MUST_USE Status inventory_take(const Cluster *cluster, const Monitor *monitor,
+                               Inventory *inventory);
+
+/* Takes over an error and notes its message as a problem. Passes on OK and errors that are not
+ * local. */
+MUST_USE Status inventory_note(Inventory *inventory, Status status);
+
+void inventory_free(Inventory *inventory);
+
+/* Fills in what the file system says of itself. "path" is any directory or file on it. */
+MUST_USE Status volume_measure(const Cluster *cluster, const char *path, Arena *arena,
+                               Volume *volume);
+
+#endif

@@ -1,0 +1,71 @@
+#include "cluster/inventory.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
+
+static const char *
+snapshot_type(const char *path)
+{
+    struct statfs info;
+
+    if (statfs(path, &info) != 0)
+        return NULL;
+    switch ((uint32_t) info.f_type)
+    {
+        case 0x2FC12FC1:
+            return "ZFS";
+        case 0x9123683E:
+            return "btrfs";
+        case 0xCA451A4E:
+            return "bcachefs";
+        default:
+            return NULL;
+    }
+}
+
+/* Shortens a resolved path for as long as it stays on the device. */
+static void
+climb_to_mount_point(char *path, dev_t device)
+{
+    for (char *slash; path[1] && (slash = strrchr(path, '/')) != NULL;)
+    {
+        char *cut = slash == path ? slash + 1 : slash;
+        char saved = *cut;
+        struct stat info;
+
+        *cut = '\0';
+        if (stat(path, &info) != 0 || info.st_dev != device)
+        {
+            *cut = saved;
+            return;
+        }
+    }
+}
+
+Status
+volume_measure(const Cluster *cluster, const char *path, Arena *arena, Volume *volume)
+{
+    char resolved[PATH_MAX];
+    struct statvfs info;
+
+    if (path[0] != '/')
+        TRY(GOT(path = arena_printf(arena, "%s/%s", cluster->path, path)));
+    volume->mount_point = path;
+    if (!realpath(path, resolved) || statvfs(resolved, &info) != 0)
+        return fail_errno(ERR_READ, "could not measure the file system of \"%s\"", path);
+
+    /* The blocks that the file system holds in reserve are for root alone. */
+    volume->free_bytes =
+        (uint64_t) (cluster->owner == 0 ? info.f_bfree : info.f_bavail) * info.f_frsize;
+    volume->total_bytes = (uint64_t) info.f_blocks * info.f_frsize;
+    volume->used_bytes =
+        (uint64_t) (info.f_blocks - Min(info.f_bfree, info.f_blocks)) * info.f_frsize;
+    volume->total_inodes = info.f_files;
+    volume->free_inodes = Min(info.f_favail, info.f_files);
+    volume->snapshot_type = snapshot_type(resolved);
+    climb_to_mount_point(resolved, volume->device);
+    return GOT(volume->mount_point = arena_strdup(arena, resolved));
+}
