@@ -12,4 +12,7 @@ HeapRules heap_rules_for(const Cluster *cluster, const Transactions *transaction
 /* The heap's horizon. *holder, if asked for, is what sets it, or NULL. */
 FullXid heap_horizon(const Transactions *transactions, const Relation *heap, const Holder **holder);
 
+/* The holder to blame for a recently dead tuple of the heap: see transactions_keeper(). */
+const Holder *heap_keeper(const Transactions *transactions, const Relation *heap, Xid deleter);
+
 #endif

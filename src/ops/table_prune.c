@@ -1,6 +1,8 @@
 /* Vacuum's second pass: one write for each heap page that changes, and then the maps. */
 #include "ops/table_scan.h"
 
+#include "plan/heap_rules.h"
+
 /* What became of a block that was read. */
 typedef struct BlockNote
 {
@@ -15,6 +17,9 @@ typedef struct PrunePass
     const TidStore *store;
     BlockNote *notes; /* for the stride */
     HeapTotals totals[MAX_WORKERS];
+    const Holder *holders;
+    size_t nholders;
+    uint64_t *kept; /* for each worker, the tuples that each holder keeps */
 } PrunePass;
 
 /* A line pointer that an index still points at would hand that entry to the next row in it. */
@@ -42,6 +47,27 @@ add_totals(HeapTotals *sum, const HeapTotals *part)
     unfrozen_merge(&sum->unfrozen, part->unfrozen);
 }
 
+static void
+blame_holders(const PrunePass *pass, const PagePlan *plan, uint64_t *kept)
+{
+    const TableJob *job = pass->scan->work->job;
+    const Holder *keeper = NULL;
+    Xid deleter = INVALID_XID;
+
+    for (OffsetNumber number = 1; number <= plan->nlines; number++)
+    {
+        const LinePlan *line = &plan->lines[number];
+
+        if (line->state != LP_NORMAL || line->verdict.state != TUPLE_RECENTLY_DEAD)
+            continue;
+        if (line->verdict.xid != deleter)
+            keeper = heap_keeper(job->transactions, job->heap, line->verdict.xid);
+        deleter = line->verdict.xid;
+        if (keeper)
+            kept[keeper - pass->holders]++;
+    }
+}
+
 static Status
 prune_page(void *context, ScanWorker *worker, BlockNumber block, const uint8_t *page)
 {
@@ -50,6 +76,7 @@ prune_page(void *context, ScanWorker *worker, BlockNumber block, const uint8_t *
     const HeapRules *rules = &scan->work->rules;
     const Fork *heap = &scan->work->forks[MAIN_FORK];
     const PageSummary *summary = &worker->plan.summary;
+    size_t self = (size_t) (worker - scan->workers);
 
     if (pass->store && summary->dead_lines > 0)
         TRY(at_block(check_collected(pass->store, block, &worker->plan), rules->layout, heap,
@@ -61,14 +88,15 @@ prune_page(void *context, ScanWorker *worker, BlockNumber block, const uint8_t *
     }
     pass->notes[block - scan->stride.first] =
         (BlockNote){true, summary->map_bits_after, (uint16_t) summary->free_bytes_after};
-    add_totals(&pass->totals[worker - scan->workers],
-               &(HeapTotals){.blocks_read = 1,
-                             .rows = summary->rows,
-                             .tuples_removed = summary->tuples_removed,
-                             .tuples_frozen = summary->tuples_frozen,
-                             .tuples_kept = summary->tuples_kept,
-                             .dead_lines = summary->dead_lines,
-                             .unfrozen = summary->unfrozen});
+    if (summary->tuples_kept > 0)
+        blame_holders(pass, &worker->plan, pass->kept + self * pass->nholders);
+    add_totals(&pass->totals[self], &(HeapTotals){.blocks_read = 1,
+                                                  .rows = summary->rows,
+                                                  .tuples_removed = summary->tuples_removed,
+                                                  .tuples_frozen = summary->tuples_frozen,
+                                                  .tuples_kept = summary->tuples_kept,
+                                                  .dead_lines = summary->dead_lines,
+                                                  .unfrozen = summary->unfrozen});
     return OK;
 }
 
@@ -137,17 +165,36 @@ prune_strides(PrunePass *pass, const Round *round)
     return OK;
 }
 
+static Status
+prepare_pass(PrunePass *pass)
+{
+    const TableWork *work = pass->scan->work;
+
+    pass->holders = transactions_holders(work->job->transactions, &pass->nholders);
+    while (work->outcome->kept_by_holder.count < pass->nholders)
+        TRY(vec_push(&work->outcome->kept_by_holder, 0));
+    TRY(ALLOC(pass->kept, pass->nholders * work->job->crew.count));
+    return ALLOC(pass->notes, pass->scan->stride_blocks);
+}
+
 Status
 prune_heap(HeapScan *scan, const TidStore *store, const Round *round, HeapTotals *totals)
 {
+    const TableWork *work = scan->work;
     PrunePass pass = {.scan = scan, .store = store};
 
-    table_phase(scan->work, "vacuuming heap", scan->work->job->heap);
-    TRY(ALLOC(pass.notes, scan->stride_blocks));
+    table_phase(work, "vacuuming heap", work->job->heap);
 
-    Status status = prune_strides(&pass, round);
-    for (unsigned i = 0; i < scan->work->job->crew.count; i++)
-        add_totals(totals, &pass.totals[i]);
+    Status status = prepare_pass(&pass);
+    if (status == OK)
+        status = prune_strides(&pass, round);
+    for (unsigned worker = 0; pass.kept && worker < work->job->crew.count; worker++)
+    {
+        add_totals(totals, &pass.totals[worker]);
+        for (size_t i = 0; i < pass.nholders; i++)
+            work->outcome->kept_by_holder.items[i] += pass.kept[worker * pass.nholders + i];
+    }
+    free(pass.kept);
     free(pass.notes);
     return status;
 }

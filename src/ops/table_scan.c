@@ -52,8 +52,7 @@ scan_free(HeapScan *scan)
 {
     for (unsigned i = 0; scan->workers && i < scan->work->job->crew.count; i++)
     {
-        if (scan->workers[i].visibility)
-            visibility_free(scan->workers[i].visibility);
+        visibility_free(scan->workers[i].visibility);
         free(scan->workers[i].pages);
     }
     free(scan->workers);

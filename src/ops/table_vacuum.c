@@ -9,8 +9,6 @@
  */
 #include "ops/table_scan.h"
 
-#include "plan/heap_rules.h"
-
 typedef struct Vacuum
 {
     TableWork *work;
@@ -132,24 +130,6 @@ run_phases(Vacuum *v)
     return OK;
 }
 
-/* The holder that sets the horizon is the first that must go for any of these tuples to. */
-static Status
-blame_holder(const TableJob *job, TableOutcome *outcome)
-{
-    const Holder *holder;
-    size_t count;
-
-    heap_horizon(job->transactions, job->heap, &holder);
-    if (!holder || outcome->tuples_kept == 0)
-        return OK;
-
-    size_t number = (size_t) (holder - transactions_holders(job->transactions, &count));
-    while (outcome->kept_by_holder.count <= number)
-        TRY(vec_push(&outcome->kept_by_holder, 0));
-    outcome->kept_by_holder.items[number] = outcome->tuples_kept;
-    return OK;
-}
-
 static Status
 vacuum_phases(TableWork *work)
 {
@@ -167,7 +147,7 @@ vacuum_phases(TableWork *work)
         tidstore_free(v.dead);
     }
     scan_free(&v.scan);
-    return first_error(status, blame_holder(work->job, outcome));
+    return status;
 }
 
 Status

@@ -2,11 +2,22 @@
 
 #include "index/index.h"
 
+static Oid
+database_of(const Relation *heap)
+{
+    return heap->shared ? INVALID_OID : heap->database->oid;
+}
+
+const Holder *
+heap_keeper(const Transactions *transactions, const Relation *heap, Xid deleter)
+{
+    return transactions_keeper(transactions, database_of(heap), heap->is_catalog, deleter);
+}
+
 FullXid
 heap_horizon(const Transactions *transactions, const Relation *heap, const Holder **holder)
 {
-    return transactions_horizon(transactions, heap->shared ? INVALID_OID : heap->database->oid,
-                                heap->is_catalog, holder);
+    return transactions_horizon(transactions, database_of(heap), heap->is_catalog, holder);
 }
 
 HeapRules
