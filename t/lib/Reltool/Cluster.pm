@@ -140,7 +140,7 @@ sub is_running {
     return $self->{pid} && daemon_runs($self->{pid});
 }
 
-# Returns whether the server came up. Options: conf (settings for this start only), env.
+# Returns whether the server came up. Options: conf (settings for this start only), env, shim.
 sub try_start {
     my ($self, %options) = @_;
     croak 'the server is already running' if $self->is_running;
@@ -152,7 +152,7 @@ sub try_start {
             $self->datadir,         map { "--$_=$settings{$_}" } keys %settings
         ],
         $self->log_file,
-        env => $options{env}
+        %options{qw(env shim)}
     );
     wait_until('the server to start', sub { !$self->is_running || $self->_is_ready });
     return $self->is_running ? 1 : 0;
@@ -180,7 +180,7 @@ sub stop {
 sub crash { my ($self) = @_; return $self->stop('immediate') }
 sub restart { my ($self, %options) = @_; return $self->stop->start(%options) }
 
-# Runs statements, one to a line, in a single-user server. Options: db, conf, env.
+# Runs statements, one to a line, in a single-user server. Options: db, conf, env, shim.
 sub single_user {
     my ($self, $sql, %options) = @_;
     my %settings = (exit_on_error => 'on', %{ $options{conf} // {} });

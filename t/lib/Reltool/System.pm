@@ -17,8 +17,9 @@ use File::Find     qw(find);
 use File::Spec;
 use File::Temp qw(tempdir);
 use IPC::Run;
-use POSIX       ();
-use Time::HiRes qw(sleep time);
+use POSIX         ();
+use Reltool::Shim qw(shim_environment shim_calls);
+use Time::HiRes   qw(sleep time);
 
 our @EXPORT_OK = qw(
   checkout is_root scratch_dir stage give_away make_dir
@@ -30,7 +31,7 @@ my $CHECKOUT = abs_path(dirname(__FILE__) . '/../../..');
 my $TIMEOUT  = $ENV{RELTOOL_TIMEOUT} || 300;
 my $MAIN_PID = $$;
 
-my ($scratch_root, %names_used, %staged, %daemons, %children);
+my ($scratch_root, $shim_is_built, %names_used, %staged, %daemons, %children);
 
 sub checkout { return $CHECKOUT }
 sub is_root  { return $> == 0 }
@@ -173,6 +174,23 @@ sub fingerprint {
     return \%print;
 }
 
+# Adds to the options' env what preloads the shim, if they ask for it.
+sub _add_shim {
+    my ($options, $log) = @_;
+    return if !$options->{shim};
+    my $library = '.build/shim.so';
+    if (!$shim_is_built++) {
+        delete local @ENV{qw(MAKEFLAGS MAKELEVEL)};
+        system('make', '-s', '-C', $CHECKOUT, $library) == 0 or croak "could not build $library";
+    }
+    $options->{env} = {
+        %{ $options->{env} // {} },
+        LD_PRELOAD => stage("$CHECKOUT/$library"),
+        shim_environment($options->{shim}, $log),
+    };
+    return;
+}
+
 # What a child does between fork and exec.
 sub _prepare_child {
     my ($options) = @_;
@@ -194,12 +212,15 @@ sub _prepare_child {
 }
 
 # Starts a command and returns a handle with {pid}, for finish(). Options: env (a hash), stdin (a
-# string, or a reference to one that is fed as it grows), cwd, as_root, timeout (seconds).
+# string, or a reference to one that is fed as it grows), cwd, as_root, timeout (seconds),
+# shim (see Reltool::Shim).
 sub spawn {
     my ($command, %options) = @_;
     _scratch_root();
     my $child = { command => "@{$command}", stdout => q{}, stderr => q{} };
     my $stdin = ref $options{stdin} ? $options{stdin} : \($options{stdin} // q{});
+    $child->{shim_log} = write_file(scratch_dir('shim') . '/log', q{}) if $options{shim};
+    _add_shim(\%options, $child->{shim_log});
     $child->{timer} =
       IPC::Run::timeout($options{timeout} // $TIMEOUT, exception => "timed out: @{$command}");
     $child->{harness} = IPC::Run::start(
@@ -219,7 +240,11 @@ sub finish {
     delete $children{ $child->{pid} };
     my $status = ($child->{harness}->full_results)[0];
     my $signal = $status & 127;
+    my @calls  = $child->{shim_log} ? shim_calls(read_file($child->{shim_log})) : ();
     return {
+        $child->{shim_log}
+        ? (calls => \@calls, hit => (grep { $_->{hit} } @calls)[0] // undef)
+        : (),
         exit   => $signal ? 128 + $signal : $status >> 8,
         signal => $signal,
         map { $_ => $child->{$_} } qw(command stdout stderr),
@@ -244,6 +269,7 @@ sub run_or_die {
 sub start_daemon {
     my ($command, $log, %options) = @_;
     append_file($log, q{});
+    _add_shim(\%options);
     my $pid = fork // croak "fork: $!";
     if (!$pid) {
         eval {

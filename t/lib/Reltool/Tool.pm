@@ -7,6 +7,7 @@ use warnings;
 
 use Carp            qw(croak);
 use Exporter        qw(import);
+use File::Basename  qw(basename);
 use JSON::PP        ();
 use POSIX           ();
 use Reltool::System qw(checkout stage spawn finish);
@@ -34,6 +35,9 @@ sub start_reltool {
         TSAN_OPTIONS  => "exitcode=$SANITIZER_EXIT",
         %{ $options{env} // {} },
     );
+
+    # Faults are for the tool alone, not for a wrapper or for a server that it starts.
+    $options{shim} &&= { program => basename(tool_path()), %{ $options{shim} } };
     my $child =
       spawn([ @{ $options{wrapper} // [] }, tool_path(), @arguments ], %options, env => \%env);
     $child->{wants_json} = "@arguments" =~ /--format[= ]json/;

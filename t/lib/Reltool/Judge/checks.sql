@@ -190,10 +190,11 @@ BEGIN
     IF method <> 'seqscan' THEN
         EXECUTE 'EXPLAIN (FORMAT JSON, COSTS OFF) ' || query INTO plan;
         IF NOT jsonb_path_exists(plan,
-            '$.** ? (@."Node Type" == $node && ($index == null || @."Index Name" == $index))',
+            '$.** ? (@."Node Type" == $node && ($index == null || @."Index Name" == $index[*]))',
             jsonb_build_object(
                 'node', CASE method WHEN 'indexscan' THEN 'Index Scan' ELSE 'Bitmap Index Scan' END,
-                'index', (SELECT relname FROM pg_class WHERE oid = index)))
+                -- Early releases of 12 quote the name.
+                'index', (SELECT ARRAY[relname::text, quote_ident(relname)] FROM pg_class WHERE oid = index)))
         THEN
             RETURN NULL;
         END IF;

@@ -1,0 +1,517 @@
+/* The functions that stand in front of the C library's. */
+#include "shim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define SECTOR 512
+#define AT_POSITION (-1)
+
+static int
+fail_with(int error)
+{
+    errno = error;
+    return -1;
+}
+
+static bool
+fails_on_fd(const char *kind, int fd, int64_t offset, int64_t length)
+{
+    Path path;
+
+    if (!fault_watches(kind))
+        return false;
+    path_of_fd(&path, fd);
+    return fault_check(kind, &path, offset, length) == VERDICT_FAIL;
+}
+
+static bool
+fails_on_name(const char *kind, int dir_fd, const char *name)
+{
+    Path path;
+
+    if (!fault_watches(kind))
+        return false;
+    path_at(&path, dir_fd, name, false);
+    return fault_check(kind, &path, 0, 0) == VERDICT_FAIL;
+}
+
+static Quota *
+quota_of_fd(int fd)
+{
+    Path path;
+
+    if (!quota_any())
+        return NULL;
+    path_of_fd(&path, fd);
+    return quota_of(&path);
+}
+
+static Quota *
+quota_of_name(int dir_fd, const char *name, bool follow)
+{
+    Path path;
+
+    if (!quota_any())
+        return NULL;
+    path_at(&path, dir_fd, name, follow);
+    return quota_of(&path);
+}
+
+/* How far towards "end" the file may grow. */
+static int64_t
+room_up_to(int fd, int64_t end)
+{
+    Quota *quota = quota_of_fd(fd);
+    struct stat status;
+
+    return quota && REAL(fstat)(fd, &status) == 0 ? quota_grow(quota, status.st_size, end) : end;
+}
+
+static int64_t
+position_of(int fd)
+{
+    struct stat status;
+
+    if ((fcntl(fd, F_GETFL) & O_APPEND) && REAL(fstat)(fd, &status) == 0)
+        return status.st_size;
+    return lseek(fd, 0, SEEK_CUR);
+}
+
+/* Whole sectors, as a disk would leave them; a write within one sector is all or nothing. */
+static int64_t
+torn_length(int64_t offset, int64_t length)
+{
+    int64_t end = (offset + length / 2) / SECTOR * SECTOR;
+
+    return end > offset ? end - offset : 0;
+}
+
+static ssize_t
+write_prefix(int fd, const struct iovec *parts, int count, off_t offset, size_t length)
+{
+    struct iovec kept[IOV_MAX];
+    int n = 0;
+
+    for (; n < count && n < IOV_MAX && length > 0; n++)
+    {
+        kept[n] = parts[n];
+        if (kept[n].iov_len > length)
+            kept[n].iov_len = length;
+        length -= kept[n].iov_len;
+    }
+    return offset == AT_POSITION ? REAL(writev)(fd, kept, n) : REAL(pwritev)(fd, kept, n, offset);
+}
+
+static ssize_t
+shim_pwritev(int fd, const struct iovec *parts, int count, off_t offset)
+{
+    int saved_errno = errno;
+    int64_t length = 0;
+    int64_t start;
+    Verdict verdict;
+    ssize_t written;
+    Path path;
+
+    /* Servers write to pipes in signal handlers, so those take the shortest way. */
+    path_of_fd(&path, fd);
+    for (int i = 0; i < count; i++)
+        length += (int64_t) parts[i].iov_len;
+    if (path.text[0] == '\0' || length == 0)
+        return offset == AT_POSITION ? REAL(writev)(fd, parts, count)
+                                     : REAL(pwritev)(fd, parts, count, offset);
+
+    start = offset == AT_POSITION ? position_of(fd) : offset;
+    verdict = fault_check("write", &path, start, length);
+    if (verdict == VERDICT_FAIL)
+        return -1;
+    if (verdict == VERDICT_SHORT)
+        length = (length + 1) / 2;
+    length = room_up_to(fd, start + length) - start;
+    if (length <= 0 && verdict != VERDICT_TEAR)
+        return fail_with(ENOSPC);
+    if (verdict == VERDICT_TEAR)
+        length = torn_length(start, length);
+    errno = saved_errno;
+    written = write_prefix(fd, parts, count, offset, (size_t) length);
+    if (verdict == VERDICT_TEAR)
+        fault_die();
+    return written;
+}
+EXPORT_64(pwritev);
+
+static ssize_t
+shim_writev(int fd, const struct iovec *parts, int count)
+{
+    return shim_pwritev(fd, parts, count, AT_POSITION);
+}
+EXPORT(writev);
+
+static ssize_t
+shim_pwrite(int fd, const void *bytes, size_t length, off_t offset)
+{
+    return shim_pwritev(fd, &(struct iovec){(void *) bytes, length}, 1, offset);
+}
+EXPORT_64(pwrite);
+
+static ssize_t
+shim_write(int fd, const void *bytes, size_t length)
+{
+    return shim_pwrite(fd, bytes, length, AT_POSITION);
+}
+EXPORT(write);
+
+/* The C library's own writes cannot be caught, so a stream meets the quota here. */
+static size_t
+shim_fwrite(const void *items, size_t size, size_t count, FILE *stream)
+{
+    if (quota_of_fd(fileno(stream)))
+    {
+        int64_t end = ftello(stream) + (int64_t) (size * count);
+
+        if (room_up_to(fileno(stream), end) < end)
+        {
+            errno = ENOSPC;
+            return 0;
+        }
+    }
+    return REAL(fwrite)(items, size, count, stream);
+}
+EXPORT(fwrite);
+
+/* Returns false if the read is to fail, and may shorten it. */
+static bool
+may_read(int fd, off_t offset, size_t *length)
+{
+    Verdict verdict;
+    Path path;
+
+    if (!fault_watches("read"))
+        return true;
+    path_of_fd(&path, fd);
+    verdict = fault_check("read", &path, offset, (int64_t) *length);
+    if (verdict == VERDICT_SHORT)
+        *length = (*length + 1) / 2;
+    return verdict != VERDICT_FAIL;
+}
+
+static ssize_t
+shim_pread(int fd, void *bytes, size_t length, off_t offset)
+{
+    return may_read(fd, offset, &length) ? REAL(pread)(fd, bytes, length, offset) : -1;
+}
+EXPORT_64(pread);
+
+static ssize_t
+shim_read(int fd, void *bytes, size_t length)
+{
+    return may_read(fd, AT_POSITION, &length) ? REAL(read)(fd, bytes, length) : -1;
+}
+EXPORT(read);
+
+static int
+shim_fsync(int fd)
+{
+    return fails_on_fd("sync", fd, 0, 0) ? -1 : REAL(fsync)(fd);
+}
+EXPORT(fsync);
+
+static int
+shim_fdatasync(int fd)
+{
+    return fails_on_fd("sync", fd, 0, 0) ? -1 : REAL(fdatasync)(fd);
+}
+EXPORT(fdatasync);
+
+static int
+shim_syncfs(int fd)
+{
+    return fails_on_fd("sync", fd, 0, 0) ? -1 : REAL(syncfs)(fd);
+}
+EXPORT(syncfs);
+
+static int
+shim_ftruncate(int fd, off_t length)
+{
+    if (fails_on_fd("truncate", fd, length, 0))
+        return -1;
+    return room_up_to(fd, length) < length ? fail_with(ENOSPC) : REAL(ftruncate)(fd, length);
+}
+EXPORT_64(ftruncate);
+
+static int
+shim_truncate(const char *name, off_t length)
+{
+    int fd = REAL(open)(name, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    int result;
+    int error;
+
+    if (fd < 0)
+        return -1;
+    result = shim_ftruncate(fd, length);
+    error = errno;
+    REAL(close)(fd);
+    return result == 0 ? 0 : fail_with(error);
+}
+EXPORT_64(truncate);
+
+static int
+shim_fallocate(int fd, int mode, off_t offset, off_t length)
+{
+    if (fails_on_fd("allocate", fd, offset, length))
+        return -1;
+    if (!(mode & FALLOC_FL_PUNCH_HOLE) && room_up_to(fd, offset + length) < offset + length)
+        return fail_with(ENOSPC);
+    return REAL(fallocate)(fd, mode, offset, length);
+}
+EXPORT_64(fallocate);
+
+static int
+shim_posix_fallocate(int fd, off_t offset, off_t length)
+{
+    if (fails_on_fd("allocate", fd, offset, length))
+        return errno;
+    if (room_up_to(fd, offset + length) < offset + length)
+        return ENOSPC;
+    return REAL(posix_fallocate)(fd, offset, length);
+}
+EXPORT_64(posix_fallocate);
+
+static int
+shim_renameat2(int from_fd, const char *from, int to_fd, const char *to, unsigned flags)
+{
+    if (fails_on_name("rename", to_fd, to))
+        return -1;
+    if (quota_of_name(from_fd, from, false) != quota_of_name(to_fd, to, false))
+        return fail_with(EXDEV);
+    return REAL(renameat2)(from_fd, from, to_fd, to, flags);
+}
+EXPORT(renameat2);
+
+static int
+shim_renameat(int from_fd, const char *from, int to_fd, const char *to)
+{
+    return shim_renameat2(from_fd, from, to_fd, to, 0);
+}
+EXPORT(renameat);
+
+static int
+shim_rename(const char *from, const char *to)
+{
+    return shim_renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+EXPORT(rename);
+
+static int
+shim_unlinkat(int dir_fd, const char *name, int flags)
+{
+    return fails_on_name("unlink", dir_fd, name) ? -1 : REAL(unlinkat)(dir_fd, name, flags);
+}
+EXPORT(unlinkat);
+
+static int
+shim_unlink(const char *name)
+{
+    return shim_unlinkat(AT_FDCWD, name, 0);
+}
+EXPORT(unlink);
+
+static int
+shim_rmdir(const char *name)
+{
+    return shim_unlinkat(AT_FDCWD, name, AT_REMOVEDIR);
+}
+EXPORT(rmdir);
+
+static int
+shim_mkdirat(int dir_fd, const char *name, mode_t mode)
+{
+    Quota *quota = quota_of_name(dir_fd, name, false);
+
+    if (fails_on_name("mkdir", dir_fd, name))
+        return -1;
+    if (quota && faccessat(dir_fd, name, F_OK, 0) != 0 && quota_free(quota) == 0)
+        return fail_with(ENOSPC);
+    return REAL(mkdirat)(dir_fd, name, mode);
+}
+EXPORT(mkdirat);
+
+static int
+shim_mkdir(const char *name, mode_t mode)
+{
+    return shim_mkdirat(AT_FDCWD, name, mode);
+}
+EXPORT(mkdir);
+
+static int
+open_with(int dir_fd, const char *name, int flags, va_list rest)
+{
+    mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+
+    if ((flags & (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)) && fails_on_name("open", dir_fd, name))
+        return -1;
+    return REAL(openat)(dir_fd, name, flags, mode);
+}
+
+static int
+shim_openat(int dir_fd, const char *name, int flags, ...)
+{
+    va_list rest;
+    int fd;
+
+    va_start(rest, flags);
+    fd = open_with(dir_fd, name, flags, rest);
+    va_end(rest);
+    return fd;
+}
+EXPORT_64(openat);
+
+/* What _FORTIFY_SOURCE turns an open without a mode into. */
+EXPORT_AS(openat, __openat_2);
+EXPORT_AS(openat, __openat64_2);
+
+static int
+shim_open(const char *name, int flags, ...)
+{
+    va_list rest;
+    int fd;
+
+    va_start(rest, flags);
+    fd = open_with(AT_FDCWD, name, flags, rest);
+    va_end(rest);
+    return fd;
+}
+EXPORT_64(open);
+EXPORT_AS(open, __open_2);
+EXPORT_AS(open, __open64_2);
+
+static FILE *
+shim_fopen(const char *name, const char *mode)
+{
+    bool writes = mode[0] != 'r' || mode[1] == '+' || (mode[1] != '\0' && mode[2] == '+');
+
+    return writes && fails_on_name("open", AT_FDCWD, name) ? NULL : REAL(fopen)(name, mode);
+}
+EXPORT_64(fopen);
+
+/* As on Linux, the descriptor is gone even when this fails. */
+static int
+shim_close(int fd)
+{
+    bool fails = fault_watches("close") && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY &&
+                 fails_on_fd("close", fd, 0, 0);
+    int error = errno;
+    int result = REAL(close)(fd);
+
+    return fails ? fail_with(error) : result;
+}
+EXPORT(close);
+
+/* Each quota's tree has a device number of its own. */
+static int
+shim_fstatat(int dir_fd, const char *name, struct stat *status, int flags)
+{
+    int result = REAL(fstatat)(dir_fd, name, status, flags);
+    const Quota *quota =
+        result == 0 ? quota_of_name(dir_fd, name, !S_ISLNK(status->st_mode)) : NULL;
+
+    if (quota)
+        status->st_dev = quota_device(quota);
+    return result;
+}
+EXPORT_64(fstatat);
+
+static int
+shim_stat(const char *name, struct stat *status)
+{
+    return shim_fstatat(AT_FDCWD, name, status, 0);
+}
+EXPORT_64(stat);
+
+static int
+shim_lstat(const char *name, struct stat *status)
+{
+    return shim_fstatat(AT_FDCWD, name, status, AT_SYMLINK_NOFOLLOW);
+}
+EXPORT_64(lstat);
+
+static int
+shim_fstat(int fd, struct stat *status)
+{
+    int result = REAL(fstat)(fd, status);
+    const Quota *quota = result == 0 ? quota_of_fd(fd) : NULL;
+
+    if (quota)
+        status->st_dev = quota_device(quota);
+    return result;
+}
+EXPORT_64(fstat);
+
+static int
+adjust_statvfs(struct statvfs *status, Quota *quota)
+{
+    if (quota)
+    {
+        status->f_bsize = status->f_frsize = QUOTA_BLOCK;
+        status->f_blocks = (fsblkcnt_t) (quota_limit(quota) / QUOTA_BLOCK);
+        status->f_bfree = status->f_bavail = (fsblkcnt_t) (quota_free(quota) / QUOTA_BLOCK);
+        status->f_fsid = quota_device(quota);
+    }
+    return 0;
+}
+
+static int
+shim_statvfs(const char *name, struct statvfs *status)
+{
+    if (REAL(statvfs)(name, status) != 0)
+        return -1;
+    return adjust_statvfs(status, quota_of_name(AT_FDCWD, name, true));
+}
+EXPORT_64(statvfs);
+
+static int
+shim_fstatvfs(int fd, struct statvfs *status)
+{
+    return REAL(fstatvfs)(fd, status) != 0 ? -1 : adjust_statvfs(status, quota_of_fd(fd));
+}
+EXPORT_64(fstatvfs);
+
+static int
+adjust_statfs(struct statfs *status, Quota *quota)
+{
+    const char *type = getenv("SHIM_FS_TYPE");
+
+    if (type)
+        status->f_type = strtol(type, NULL, 0);
+    if (quota)
+    {
+        status->f_bsize = status->f_frsize = QUOTA_BLOCK;
+        status->f_blocks = (fsblkcnt_t) (quota_limit(quota) / QUOTA_BLOCK);
+        status->f_bfree = status->f_bavail = (fsblkcnt_t) (quota_free(quota) / QUOTA_BLOCK);
+    }
+    return 0;
+}
+
+static int
+shim_statfs(const char *name, struct statfs *status)
+{
+    if (REAL(statfs)(name, status) != 0)
+        return -1;
+    return adjust_statfs(status, quota_of_name(AT_FDCWD, name, true));
+}
+EXPORT_64(statfs);
+
+static int
+shim_fstatfs(int fd, struct statfs *status)
+{
+    return REAL(fstatfs)(fd, status) != 0 ? -1 : adjust_statfs(status, quota_of_fd(fd));
+}
+EXPORT_64(fstatfs);

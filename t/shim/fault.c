@@ -1,0 +1,157 @@
+/* Counts calls, logs them, and picks the one that goes wrong. */
+#include "shim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <regex.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static struct
+{
+    const char *kinds; /* NULL while there is nothing to do */
+    const char *action;
+    const char *log;
+    long at;
+    int number; /* errno or signal */
+    bool persists;
+    bool has_pattern;
+    regex_t pattern;
+    _Atomic long calls;
+} fault;
+
+static long
+number_from(const char *variable)
+{
+    const char *text = getenv(variable);
+
+    return text ? strtol(text, NULL, 0) : 0;
+}
+
+__attribute__((constructor)) static void
+fault_configure(void)
+{
+    const char *program = getenv("SHIM_PROGRAM");
+    const char *pattern = getenv("SHIM_PATH");
+
+    if (program && strcmp(program, program_invocation_short_name) != 0)
+        return;
+    fault.has_pattern = pattern != NULL;
+    if (pattern && regcomp(&fault.pattern, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+        abort();
+    fault.action = getenv("SHIM_ACTION");
+    fault.log = getenv("SHIM_LOG");
+    fault.at = number_from("SHIM_AT");
+    fault.number = (int) number_from("SHIM_NUMBER");
+    fault.persists = number_from("SHIM_PERSIST") != 0;
+    fault.kinds = getenv("SHIM_CALLS");
+}
+
+void
+path_of_fd(Path *path, int fd)
+{
+    char link[32];
+    struct stat status;
+    ssize_t length = 0;
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (fd > STDERR_FILENO && REAL(fstat)(fd, &status) == 0 &&
+        (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+        length = readlink(link, path->text, sizeof path->text - 1);
+    path->text[length > 0 ? length : 0] = '\0';
+}
+
+void
+path_at(Path *path, int dir_fd, const char *name, bool follow)
+{
+    char given[PATH_MAX];
+    char *slash;
+    size_t length;
+
+    if (name[0] == '/')
+        snprintf(given, sizeof given, "/%s", name);
+    else if (dir_fd == AT_FDCWD)
+        snprintf(given, sizeof given, "./%s", name);
+    else
+        snprintf(given, sizeof given, "/proc/self/fd/%d/%s", dir_fd, name);
+    if (follow && realpath(given, path->text))
+        return;
+
+    slash = strrchr(given, '/');
+    *slash = '\0';
+    if (!realpath(given, path->text))
+    {
+        path->text[0] = '\0';
+        return;
+    }
+    length = strlen(path->text);
+    snprintf(path->text + length, sizeof path->text - length, "/%s", slash + 1);
+}
+
+bool
+fault_watches(const char *kind)
+{
+    return fault.kinds && strstr(fault.kinds, kind);
+}
+
+/* One write for each line, so that threads and processes can share the log. */
+static void
+log_call(const char *kind, const Path *path, int64_t offset, int64_t length, bool hit)
+{
+    char line[PATH_MAX + 100];
+    int bytes = snprintf(line, sizeof line, "%s\t%d\t%" PRId64 "\t%" PRId64 "\t%s\n", kind, hit,
+                         offset, length, path->text);
+    int fd = REAL(open)(fault.log, O_WRONLY | O_APPEND | O_CLOEXEC);
+
+    if (fd < 0 || REAL(write)(fd, line, (size_t) bytes) != bytes || REAL(close)(fd) != 0)
+        abort();
+}
+
+void
+fault_die(void)
+{
+    kill(getpid(), SIGKILL);
+    for (;;)
+        pause();
+}
+
+static Verdict
+act(const char *kind)
+{
+    if (strcmp(fault.action, "fail") == 0)
+    {
+        errno = fault.number;
+        return VERDICT_FAIL;
+    }
+    if (strcmp(fault.action, "short") == 0)
+        return VERDICT_SHORT;
+    if (strcmp(fault.action, "tear") == 0 && strcmp(kind, "write") == 0)
+        return VERDICT_TEAR;
+    if (strcmp(fault.action, "signal") == 0)
+        kill(getpid(), fault.number);
+    else
+        fault_die();
+    return VERDICT_PASS;
+}
+
+Verdict
+fault_check(const char *kind, const Path *path, int64_t offset, int64_t length)
+{
+    long call;
+    bool hit;
+
+    if (!fault_watches(kind) || path->text[0] == '\0')
+        return VERDICT_PASS;
+    if (fault.has_pattern && regexec(&fault.pattern, path->text, 0, NULL, 0) != 0)
+        return VERDICT_PASS;
+    call = ++fault.calls;
+    hit = fault.action && (call == fault.at || (fault.persists && call > fault.at));
+    if (fault.log)
+        log_call(kind, path, offset, length, hit);
+    return hit ? act(kind) : VERDICT_PASS;
+}

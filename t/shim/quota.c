@@ -1,0 +1,167 @@
+/*
+ * Simulated file systems. A tree's use is the sum of its files' lengths, each rounded up to a
+ * block. Growth is booked as it happens. The tree is measured again before anything is refused and
+ * whenever the figure has aged, which is how freed space and other programs' files come to count.
+ */
+#include "shim.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#define MAX_TREES 8
+#define MAX_AGE_MS 50
+#define FIRST_DEVICE 0x7E570000
+
+struct Quota
+{
+    Path root;
+    int64_t limit;
+    _Atomic int64_t used;
+    _Atomic int64_t measured_ms;
+};
+
+/* Shared with forked children, such as a server's backends. */
+static Quota *trees;
+static int tree_count;
+
+/* SHIM_QUOTA is BYTES=DIRECTORY, with colons between several. */
+__attribute__((constructor)) static void
+quota_configure(void)
+{
+    char *text = getenv("SHIM_QUOTA");
+
+    if (!text)
+        return;
+    trees = mmap(NULL, MAX_TREES * sizeof(Quota), PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (trees == MAP_FAILED)
+        abort();
+    while (*text)
+    {
+        int64_t limit = strtoll(text, &text, 10);
+        size_t length = strcspn(text, ":");
+
+        if (*text != '=' || length > PATH_MAX || tree_count == MAX_TREES)
+            abort();
+        trees[tree_count].limit = limit;
+        memcpy(trees[tree_count++].root.text, text + 1, length - 1);
+        text += length + (text[length] == ':');
+    }
+}
+
+bool
+quota_any(void)
+{
+    return tree_count > 0;
+}
+
+Quota *
+quota_of(const Path *path)
+{
+    Quota *innermost = NULL;
+    size_t longest = 0;
+
+    for (int i = 0; i < tree_count; i++)
+    {
+        size_t length = strlen(trees[i].root.text);
+
+        if (length > longest && strncmp(path->text, trees[i].root.text, length) == 0 &&
+            (path->text[length] == '/' || path->text[length] == '\0'))
+        {
+            innermost = &trees[i];
+            longest = length;
+        }
+    }
+    return innermost;
+}
+
+static int64_t
+whole_blocks(int64_t bytes)
+{
+    return (bytes + QUOTA_BLOCK - 1) / QUOTA_BLOCK * QUOTA_BLOCK;
+}
+
+static int64_t
+bytes_under(const Quota *quota, const Path *path)
+{
+    DIR *directory = quota_of(path) == quota ? opendir(path->text) : NULL;
+    int64_t bytes = 0;
+
+    if (!directory)
+        return 0;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+    {
+        struct stat status;
+        Path child;
+
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
+            REAL(fstatat)(dirfd(directory), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        if (S_ISREG(status.st_mode))
+            bytes += whole_blocks(status.st_size);
+        else if (S_ISDIR(status.st_mode))
+        {
+            path_at(&child, dirfd(directory), entry->d_name, false);
+            bytes += bytes_under(quota, &child);
+        }
+    }
+    closedir(directory);
+    return bytes;
+}
+
+static int64_t
+now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t) now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t
+quota_free(Quota *quota)
+{
+    int64_t used = bytes_under(quota, &quota->root);
+
+    quota->used = used;
+    quota->measured_ms = now_ms();
+    return used < quota->limit ? (quota->limit - used) / QUOTA_BLOCK * QUOTA_BLOCK : 0;
+}
+
+int64_t
+quota_grow(Quota *quota, int64_t size, int64_t end)
+{
+    int64_t needed = whole_blocks(end) - whole_blocks(size);
+
+    if (needed <= 0)
+        return end;
+    if (quota->used + needed > quota->limit || now_ms() - quota->measured_ms > MAX_AGE_MS)
+    {
+        int64_t room = quota_free(quota);
+
+        if (room < needed)
+        {
+            needed = room;
+            end = whole_blocks(size) + room;
+        }
+    }
+    quota->used += needed;
+    return end;
+}
+
+int64_t
+quota_limit(const Quota *quota)
+{
+    return quota->limit;
+}
+
+dev_t
+quota_device(const Quota *quota)
+{
+    return (dev_t) (FIRST_DEVICE + (quota - trees));
+}

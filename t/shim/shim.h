@@ -1,0 +1,74 @@
+/*
+ * A library for LD_PRELOAD that makes file calls fail, or the disk seem full. Environment variables
+ * steer it, and t/lib/Reltool/Shim.pm sets them. It needs a 64-bit Linux.
+ */
+#ifndef RELTOOL_SHIM_H
+#define RELTOOL_SHIM_H
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* The function of that name which the shim hides. */
+#define REAL(name)                                                                                 \
+    (__extension__({                                                                               \
+        static __typeof__(&(name)) _Atomic next;                                                   \
+        if (!next)                                                                                 \
+            next = (__typeof__(&(name))) dlsym(RTLD_NEXT, #name);                                  \
+        next;                                                                                      \
+    }))
+
+/* Exports shim_NAME under the C library's name, whatever its headers have renamed that to. */
+#define EXPORT_AS(name, symbol)                                                                    \
+    extern __typeof__(shim_##name) export_##symbol __asm__(#symbol)                                \
+        __attribute__((alias("shim_" #name), visibility("default")))
+#define EXPORT(name) EXPORT_AS(name, name)
+#define EXPORT_64(name)                                                                            \
+    EXPORT_AS(name, name);                                                                         \
+    EXPORT_AS(name, name##64)
+
+#define QUOTA_BLOCK 4096
+
+/* An absolute path without links in its directories; empty if there is none. */
+typedef struct Path
+{
+    char text[PATH_MAX];
+} Path;
+
+/* Of a regular file or directory. The standard streams have none, so they are left alone. */
+void path_of_fd(Path *path, int fd);
+void path_at(Path *path, int dir_fd, const char *name, bool follow);
+
+typedef enum Verdict
+{
+    VERDICT_PASS,
+    VERDICT_FAIL,  /* return an error; errno is set */
+    VERDICT_SHORT, /* transfer half */
+    VERDICT_TEAR   /* write half, then call fault_die() */
+} Verdict;
+
+/* Whether calls of this kind are counted. */
+bool fault_watches(const char *kind);
+
+/* Counts and logs a call, and decides its fate. May not return. */
+Verdict fault_check(const char *kind, const Path *path, int64_t offset, int64_t length);
+void fault_die(void);
+
+/* A directory tree that acts as a file system of its own. */
+typedef struct Quota Quota;
+
+bool quota_any(void);
+
+/* The innermost tree that holds the path, or NULL. */
+Quota *quota_of(const Path *path);
+
+/* Reserves room for a file to grow from "size" towards "end". Returns how far it may. */
+int64_t quota_grow(Quota *quota, int64_t size, int64_t end);
+
+int64_t quota_limit(const Quota *quota);
+int64_t quota_free(Quota *quota);
+dev_t quota_device(const Quota *quota);
+
+#endif
