@@ -1,0 +1,21 @@
+/* What a batch does to the relation files. */
+#ifndef CHANGE_APPLY_H
+#define CHANGE_APPLY_H
+
+#include "change/batch.h"
+#include "change/files.h"
+#include "change/undo_log.h"
+
+/* Lengthens the maps that the batch writes past the end of. With no room, drops those pages. */
+MUST_USE Status batch_grow_maps(Batch *batch, const Storage *storage, Files *files, UndoLog *undo);
+
+/* Saves all that batch_apply() overwrites or cuts. */
+MUST_USE Status batch_save(const Batch *batch, const Storage *storage, UndoLog *undo);
+
+/* Writes the pages and makes the cuts, in order. It can be done again. */
+MUST_USE Status batch_apply(const Batch *batch, const Storage *storage, Files *files);
+
+/* Makes the next sync cover each file that an earlier process may have made or cut for it. */
+MUST_USE Status batch_adopt(const Batch *batch, const Storage *storage, Files *files);
+
+#endif

@@ -1,0 +1,90 @@
+/* A batch: changes to relations that reach the journal, and so take effect, all or none. */
+#ifndef CHANGE_BATCH_H
+#define CHANGE_BATCH_H
+
+#include "format/version.h"
+#include "util/memory.h"
+
+/* The table that changes belong to: what a standby must know to follow them. */
+typedef struct TableScope
+{
+    Oid relation;
+    RelLocator locator;
+    Oid database_tablespace;
+    FullXid newest_removed; /* no later transaction's work is removed or frozen; 0 if none is */
+    bool is_catalog;
+    bool updates_rows; /* catalog rows change in place, so caches must be reset */
+    bool wal_deferred; /* its changes are logged later: see wal_debt.h */
+} TableScope;
+
+/* The numbers are part of the journal's format. */
+typedef enum StepKind
+{
+    STEP_TABLE = 1, /* opens every batch, and holds until the next one */
+    STEP_PAGE = 2,
+    STEP_CUT = 3
+} StepKind;
+
+typedef struct PageStep
+{
+    RelLocator locator;
+    ForkNumber fork;
+    BlockNumber block;
+    uint32_t image; /* the nth page step has the nth image */
+    bool logged;
+    bool ends_group;
+    bool dropped;   /* a map had no room to grow: neither written nor logged */
+    bool cut_later; /* in a replay: logged, but not written */
+} PageStep;
+
+typedef struct CutStep
+{
+    RelLocator locator;
+    BlockNumber nblocks[INIT_FORK]; /* INVALID_BLOCK leaves a fork alone */
+    bool logged;
+} CutStep;
+
+typedef struct Step
+{
+    StepKind kind;
+    union
+    {
+        TableScope table;
+        PageStep page;
+        CutStep cut;
+    };
+} Step;
+
+/* All zeros is an empty one. */
+typedef struct Batch
+{
+    VEC(Step) steps;
+    Bytes images;
+    int64_t time; /* of its commit records */
+} Batch;
+
+#define STEP_SIZE 48
+
+void step_encode(const Step *step, uint8_t bytes[STEP_SIZE]);
+MUST_USE Status step_parse(const uint8_t bytes[STEP_SIZE], Step *step);
+
+/* Fills in batch->steps, and checks that they make a batch with "nimages" images. */
+MUST_USE Status batch_parse_steps(Batch *batch, const uint8_t *bytes, size_t nsteps,
+                                  size_t nimages);
+
+static inline uint8_t *
+batch_image(const Batch *batch, const Layout *layout, const PageStep *page)
+{
+    return batch->images.items + (size_t) page->image * layout->block_size;
+}
+
+static inline bool
+locators_equal(RelLocator a, RelLocator b)
+{
+    return a.filenode == b.filenode && a.database == b.database && a.tablespace == b.tablespace;
+}
+
+void batch_clear(Batch *batch);
+void batch_free(Batch *batch);
+
+#endif

@@ -1,0 +1,100 @@
+/*
+ * A run that changes a cluster, from its fence to its checkpoint. This is where a dry run is
+ * decided: it takes the same calls and counts the same pages and WAL, but touches no file.
+ */
+#ifndef CHANGE_CHANGE_H
+#define CHANGE_CHANGE_H
+
+#include "change/batch.h"
+#include "change/fence.h"
+#include "change/guard.h"
+#include "format/wal.h"
+#include "storage/pageio.h"
+
+typedef struct Change Change;
+
+/* The cluster and the guard must outlive it. Even on failure, end it with change_finish(). */
+MUST_USE Status change_create(Cluster *cluster, Guard *guard, const ChangeOptions *options,
+                              unsigned nworkers, Change **change);
+
+/*
+ * For a cluster that is shut down: checks the WAL, and raises the fences. "request" is kept in the
+ * journal for change_resume().
+ */
+MUST_USE Status change_begin(Change *change, const char *command, const Bytes *request);
+
+typedef struct Resumed
+{
+    const Bytes *request; /* NULL if the run cannot go on: it had not begun, or had ended */
+    bool had_begun;
+    Status undo_error; /* why its undo file could not be continued; the caller owns it */
+} Resumed;
+
+/*
+ * For a fenced cluster: makes it whole from the journal, and leaves the run as change_begin()
+ * would, with cluster->control as it was before the run. "note" is NULL if only part of it was
+ * written.
+ */
+MUST_USE Status change_resume(Change *change, const FenceNote *note, Resumed *resumed);
+
+/* Whether a new run would log its pages for standbys, and whether this one does. */
+bool run_writes_wal(const Control *control, const ChangeOptions *options);
+bool change_writes_wal(const Change *change);
+
+/* After the batches committed so far. No worker may be at work. */
+WalEnd change_wal_end(const Change *change);
+
+/* One for each worker. */
+PageIO **change_sinks(Change *change);
+
+/* Some adjoining workers, on one table. */
+typedef struct Shift
+{
+    unsigned first;
+    unsigned count;
+} Shift;
+
+/* What they put from now on belongs to this table. */
+void change_enter(Change *change, Shift shift, const TableScope *table);
+
+/* Names the last batch that holds a table's changes. */
+typedef struct Receipt
+{
+    unsigned worker;
+    uint64_t batch; /* 0 if the table was not changed */
+} Receipt;
+
+/* Ends the table. Unless "keep", what has not yet reached the journal is forgotten. */
+MUST_USE Status change_leave(Change *change, Shift shift, bool keep, Receipt *receipt);
+
+/* Whether that batch took effect. No worker may be at work. */
+bool change_honoured(const Change *change, Receipt receipt);
+
+/* Commits what every worker has pending. No worker may be at work. */
+MUST_USE Status change_flush(Change *change);
+
+/* Advances the oldest XID and multixact of the final checkpoint. Invalid or older ones are ignored.
+ */
+MUST_USE Status change_advance_oldest(Change *change, Xid xid, Oid xid_database, MultiXactId multi,
+                                      Oid multi_database);
+
+typedef struct ChangeSummary
+{
+    bool changed;
+    bool fenced; /* the run is unfinished */
+    bool wrote_wal;
+    bool copies_on_write;
+    uint64_t pages_written;
+    uint64_t wal_bytes;
+    uint64_t undo_bytes;
+    Checkpoint checkpoint; /* the one that pg_control has now */
+} ChangeSummary;
+
+/*
+ * Ends the run in whatever state it is, if that can be done: pending batches are forgotten, a run
+ * that changed anything gets its checkpoint, and the fences are lifted. Frees the change. If the
+ * run "failed" and changed nothing, its undo file is removed.
+ */
+MUST_USE Status change_finish(Change *change, bool failed, ChangeSummary *summary);
+
+#endif

@@ -1,0 +1,82 @@
+/* The state of a run, shared by the files that implement change.h. For use within change/ only. */
+#ifndef CHANGE_RUN_H
+#define CHANGE_RUN_H
+
+#include <pthread.h>
+
+#include "change/change.h"
+#include "change/journal.h"
+#include "change/undo_log.h"
+#include "change/wal_log.h"
+
+typedef struct Sink Sink;
+
+/* What change_finish() has to take down. */
+typedef enum Stage
+{
+    STAGE_NOTHING,
+    STAGE_VERSION_FENCED, /* pg_control is to stay as it is */
+    STAGE_CONTROL_FENCED,
+    STAGE_BROKEN /* the files may be behind the journal: only resume can go on */
+} Stage;
+
+struct Change
+{
+    Cluster *cluster;
+    Guard *guard;
+    ChangeOptions options;
+    char *journal_directory; /* what the options point to */
+    bool resumed;
+    Files *files;
+    UndoLog *undo; /* or NULL */
+    Journal *journal;
+    char journal_path[FENCE_PATH_SIZE]; /* empty until there may be a file */
+    RunInfo info;
+    Control control; /* as before the run, but for the oldest XID and multixact */
+    WalFormat wal_format;
+    VEC(char *) copying_directories; /* where an overwrite needs free space */
+    unsigned nworkers;
+    Sink **sinks;
+    PageIO **ios;
+
+    /* Orders the commits, and guards what follows. */
+    pthread_mutex_t lock;
+    Stage stage;
+    RunState state;
+    Lsn wal_saved_until; /* in the undo file */
+    uint64_t pages_written;
+    unsigned applying; /* batches that are in the journal and not yet all in the files */
+    pthread_cond_t applied;
+};
+
+/* Buffers that one worker reuses for each commit. All zeros is an empty one. */
+typedef struct CommitSpace
+{
+    PackedBatch packed;
+    WalImages images;
+    Bytes wal;
+} CommitSpace;
+
+void commit_space_free(CommitSpace *space);
+
+/* Makes a batch take effect. On failure it took none, unless the run is now STAGE_BROKEN. */
+MUST_USE Status commit_batch(Change *change, Batch *batch, CommitSpace *space);
+
+/* Applies a batch from the journal again. Without "with_wal" its XIDs are used up all the same. */
+MUST_USE Status replay_batch(Change *change, Batch *batch, CommitSpace *space, bool with_wal);
+
+/* Saves change->state and empties the journal. No worker may be at work. */
+MUST_USE Status commit_state(Change *change);
+
+/* Notes the file systems that copy on write, and refuses if one has too little room. */
+MUST_USE Status headroom_survey(Change *change);
+MUST_USE Status headroom_check(const Change *change);
+
+/* Raises the fence in PG_VERSION, and finds or makes room for the journal. */
+MUST_USE Status journal_place(Change *change, const char *command);
+
+/* For sinks whose batches must fit into "journal_bytes". */
+MUST_USE Status sinks_create(Change *change, size_t journal_bytes);
+void sinks_free(Change *change);
+
+#endif

@@ -1,0 +1,30 @@
+/*
+ * Turns a batch into WAL. Records come in the order of the steps, a group of pages to a record, so
+ * replay that stops anywhere leaves a state that the cluster itself went through.
+ *
+ * The tables of a batch are taken in transactions of one database and a few dozen tables: snapshot
+ * conflicts, standby locks, images and cuts, and a commit that carries the cache invalidations.
+ */
+#ifndef CHANGE_WAL_LOG_H
+#define CHANGE_WAL_LOG_H
+
+#include "change/batch.h"
+#include "change/wal_writer.h"
+
+/* A batch's pages as the WAL will hold them. All zeros is an empty one. */
+typedef struct WalImages
+{
+    VEC(WalImage) images; /* one for each of the batch's */
+    Bytes compressed;
+} WalImages;
+
+/* Finds the holes and compresses. The result points into the batch. */
+MUST_USE Status wal_images_prepare(WalImages *images, const Batch *batch, const Layout *layout,
+                                   bool compress);
+void wal_images_free(WalImages *images);
+
+/* Takes the XIDs that it needs from *next_xid. The same arguments give the same bytes. */
+MUST_USE Status wal_log_batch(WalWriter *writer, const Control *control, const Batch *batch,
+                              const WalImages *images, FullXid *next_xid);
+
+#endif

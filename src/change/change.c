@@ -1,0 +1,307 @@
+/*
+ * The beginning and the end of a run.
+ *
+ *   begin    undo file, fence in PG_VERSION, journal, PID file, fence in pg_control
+ *   seal     checkpoint record, sync, and the final pg_control noted in the journal
+ *   lift     the undo file's trailer, pg_control, journal, PID file, PG_VERSION
+ *
+ * So while pg_control is fenced there is a journal, and while it is not, no page is half changed.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "change/journal_place.h"
+#include "change/run.h"
+#include "change/wal_space.h"
+#include "cluster/followers.h"
+#include "cluster/wal_end.h"
+
+Status
+change_create(Cluster *cluster, Guard *guard, const ChangeOptions *options, unsigned nworkers,
+              Change **result)
+{
+    TRY(ALLOC(*result, 1));
+
+    Change *change = *result;
+    change->cluster = cluster;
+    change->guard = guard;
+    change->options = *options;
+    change->options.journal_directory = NULL;
+    change->nworkers = nworkers;
+    change->control = cluster->control;
+    change->wal_format = wal_format(&cluster->control);
+    pthread_mutex_init(&change->lock, NULL);
+    pthread_cond_init(&change->applied, NULL);
+
+    if (options->journal_directory)
+    {
+        Status status = journal_directory_resolve(cluster, options->journal_directory,
+                                                  &change->journal_directory);
+
+        change->options.journal_directory = change->journal_directory;
+        TRY(status);
+    }
+    return options->dry_run ? OK : files_open(cluster, options->no_sync, &change->files);
+}
+
+static Status
+choose_wal(Change *change)
+{
+    const Version *version = change->control.layout.version;
+    Compression compression = change->options.wal_compression;
+
+    if (compression == COMPRESS_LZ4 && version->wal_image_lz4 == 0)
+        return with_hint(
+            fail(ERR_USAGE, "PostgreSQL %u cannot replay page images in lz4", version->major),
+            "Leave --wal-compression out.");
+    change->state.writes_wal = run_writes_wal(&change->control, &change->options);
+    change->state.compresses_wal =
+        compression == COMPRESS_LZ4 ||
+        (compression == COMPRESS_DEFAULT && cluster_compresses_with_lz4(change->cluster));
+    change->state.next_xid = change->control.checkpoint.next_xid;
+    TRY(wal_end_find(change->cluster, &change->state.wal));
+    change->info.stamp = change->state.wal.next;
+    return OK;
+}
+
+/* Relation files are looked at as they are written. These are written by every run. */
+static Status
+require_no_links(const Change *change)
+{
+    char segment[WAL_PATH_SIZE];
+    const char *const paths[] = {"PG_VERSION", CONTROL_PATH, segment};
+    struct stat info;
+
+    wal_segment_path(&change->wal_format, change->state.wal.next / change->wal_format.segment_size,
+                     segment);
+    for (size_t i = 0; i < lengthof(paths) && !change->options.allow_hard_links; i++)
+        if (fstatat(change->cluster->storage.directory, paths[i], &info, 0) == 0 &&
+            info.st_nlink > 1)
+            return with_hint(
+                fail(ERR_REFUSED, "file \"%s\" has more than one hard link", paths[i]),
+                "A copy made with links would be changed too. If it is no longer needed, pass "
+                "--allow-hard-links.");
+    return OK;
+}
+
+static Status
+describe_run(Change *change, const char *command, const Bytes *request)
+{
+    RunInfo *info = &change->info;
+    struct timespec now;
+
+    /* It only has to differ from the runs before it on this cluster. */
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (getrandom(&info->run_id, sizeof(info->run_id), GRND_NONBLOCK) != sizeof(info->run_id))
+        info->run_id = (uint64_t) now.tv_sec << 30 | (uint64_t) now.tv_nsec;
+    info->started_at = now.tv_sec;
+    memcpy(info->original_control, change->control.bytes, CONTROL_SIZE);
+
+    if (request->count > JOURNAL_MAX_REQUEST)
+        return fail(ERR_USAGE, "the patterns are too long in all");
+    TRY(bytes_append(&info->request, request->items, request->count));
+    if (!change->options.undo_file)
+        return OK;
+    TRY(undo_log_create(change->cluster, &change->options, command, info->run_id, &change->undo));
+    snprintf(info->undo_file, sizeof(info->undo_file), "%s", undo_log_path(change->undo));
+    return OK;
+}
+
+Status
+change_begin(Change *change, const char *command, const Bytes *request)
+{
+    TRY(choose_wal(change));
+    TRY(require_no_links(change));
+    TRY(headroom_survey(change));
+    if (change->options.dry_run)
+        return sinks_create(change, SIZE_MAX);
+
+    TRY(describe_run(change, command, request));
+    TRY(journal_place(change, command));
+    TRY(guard_hold_pid_file(change->guard));
+
+    Status status = fence_raise_control(change->files, change->cluster);
+    if (status == OK || status->kind == ERR_WRITE)
+        change->stage = STAGE_CONTROL_FENCED;
+    TRY(status);
+    return sinks_create(change, journal_capacity(change->journal));
+}
+
+bool
+run_writes_wal(const Control *control, const ChangeOptions *options)
+{
+    return options->wal != WAL_MODE_SKIP && control->wal_level != WAL_LEVEL_MINIMAL;
+}
+
+bool
+change_writes_wal(const Change *change)
+{
+    return change->state.writes_wal;
+}
+
+WalEnd
+change_wal_end(const Change *change)
+{
+    return change->state.wal;
+}
+
+Status
+change_advance_oldest(Change *change, Xid xid, Oid xid_database, MultiXactId multi,
+                      Oid multi_database)
+{
+    Checkpoint next = change->control.checkpoint;
+    bool moves_xid = xid >= FIRST_NORMAL_XID && xid_precedes(next.oldest_xid, xid);
+    bool moves_multi = multi != INVALID_MULTI && xid_precedes(next.oldest_multi, multi);
+
+    if (moves_xid)
+    {
+        next.oldest_xid = xid;
+        next.oldest_xid_database = xid_database;
+    }
+    if (moves_multi)
+    {
+        next.oldest_multi = multi;
+        next.oldest_multi_database = multi_database;
+    }
+
+    /* An empty batch reserves the room for the checkpoint. */
+    if ((moves_xid || moves_multi) && !change->state.changed)
+    {
+        Batch batch = {0};
+        CommitSpace space = {0};
+        Status status = commit_batch(change, &batch, &space);
+
+        commit_space_free(&space);
+        TRY(status);
+    }
+    change->control.checkpoint = next;
+    return OK;
+}
+
+static Status
+write_checkpoint(Change *change, WalWriter *writer, Control *final)
+{
+    Checkpoint *checkpoint = &final->checkpoint;
+    WalRecord record;
+
+    if (!change->state.writes_wal)
+    {
+        wal_barrier_record(&record);
+        TRY(wal_writer_append(writer, &record, INVALID_XID));
+    }
+    final->state = STATE_SHUT_DOWN;
+    final->time = checkpoint->time = time(NULL);
+    final->checkpoint_at = checkpoint->redo = wal_record_start(writer->format, writer->end.next);
+    checkpoint->previous_timeline = checkpoint->timeline;
+    checkpoint->next_xid = change->state.next_xid;
+    checkpoint->oldest_active_xid = INVALID_XID;
+
+    /* A summarizer leaves a gap after "minimal", across which no incremental backup is taken. */
+    checkpoint->wal_level = change->state.writes_wal ? final->wal_level : WAL_LEVEL_MINIMAL;
+
+    wal_checkpoint_record(&record, final->layout.version, checkpoint);
+    TRY(wal_writer_append(writer, &record, INVALID_XID));
+    change->state.wal = writer->end;
+    TRY(wal_writer_pad(writer));
+    return wal_writer_flush(writer);
+}
+
+static Status
+seal(Change *change)
+{
+    const WalFormat *format = &change->wal_format;
+    RunState *state = &change->state;
+    Control final = change->control;
+    Bytes buffer = {0};
+    WalWriter writer = {format, state->wal, change->files, &buffer};
+
+    if (change->files)
+        TRY(wal_space_reserve(change->files, format, state->wal.next,
+                              wal_finishing_limit(format, state->wal.next)));
+    Status status = write_checkpoint(change, &writer, &final);
+    vec_free(&buffer);
+    TRY(status);
+
+    control_encode(&final, state->final_control);
+    change->control = final;
+    if (change->options.dry_run)
+        return OK;
+    TRY(wal_space_mark_ready(change->files, change->cluster, format, change->info.stamp,
+                             state->wal.next));
+    state->finished = true;
+    return commit_state(change);
+}
+
+static Status
+lift(Change *change, const uint8_t *control)
+{
+    if (change->stage == STAGE_CONTROL_FENCED)
+        TRY(fence_lift_control(change->files, control));
+    if (change->journal_path[0] != '\0')
+        TRY(files_unlink(change->files, change->journal_path));
+    TRY(files_sync(change->files));
+    TRY(guard_drop_pid_file(change->guard));
+    TRY(fence_lift_version(change->files, change->cluster));
+    change->stage = STAGE_NOTHING;
+    return OK;
+}
+
+static Status
+end_run(Change *change, bool keep_undo)
+{
+    RunState *state = &change->state;
+
+    if (change->stage == STAGE_BROKEN || state->debt.owed)
+        return OK;
+    if (state->changed && !state->finished)
+        TRY(seal(change));
+    if (change->stage == STAGE_NOTHING)
+        return OK;
+
+    /* An undo file that cannot be ended is no reason to keep the server down. */
+    const uint8_t *control = state->finished ? state->final_control : change->info.original_control;
+    Status undo_status = keep_undo ? undo_log_finish(change->undo, control) : OK;
+    return first_error(lift(change, control), undo_status);
+}
+
+static void
+change_free(Change *change)
+{
+    sinks_free(change);
+    journal_close(change->journal);
+    vec_foreach (directory, &change->copying_directories)
+        free(*directory);
+    vec_free(&change->copying_directories);
+    vec_free(&change->info.request);
+    free(change->journal_directory);
+    pthread_cond_destroy(&change->applied);
+    pthread_mutex_destroy(&change->lock);
+    free(change);
+}
+
+Status
+change_finish(Change *change, bool failed, ChangeSummary *summary)
+{
+    *summary = (ChangeSummary){0};
+    if (!change)
+        return OK;
+
+    bool keep_undo = !failed || change->state.changed || change->resumed;
+    Status status = end_run(change, keep_undo);
+
+    *summary = (ChangeSummary){.changed = change->state.changed,
+                               .fenced = change->stage != STAGE_NOTHING,
+                               .wrote_wal = change->state.writes_wal,
+                               .copies_on_write = change->copying_directories.count > 0,
+                               .pages_written = change->pages_written,
+                               .wal_bytes = change->state.wal.next - change->info.stamp,
+                               .undo_bytes = undo_log_length(change->undo),
+                               .checkpoint = change->control.checkpoint};
+    status = first_error(status, undo_log_close(change->undo, !keep_undo && !summary->fenced));
+    status = first_error(status, files_close(change->files));
+    change_free(change);
+    return status;
+}

@@ -1,0 +1,232 @@
+/*
+ * The way of one batch:
+ *
+ *   prepare   compress it, without the lock
+ *   reserve   save what it overwrites, and allocate all that it needs; the run can still stop here
+ *   record    sync it to the journal: from here on it must be applied, by this process or by resume
+ *   apply     write its WAL and its pages, without the lock
+ */
+#include <time.h>
+
+#include "change/apply.h"
+#include "change/run.h"
+#include "change/wal_space.h"
+#include "change/xid_log.h"
+
+/* Where a batch lies in the WAL. */
+typedef struct Claim
+{
+    WalEnd from;
+    WalEnd to;
+    XidRange xids;
+} Claim;
+
+void
+commit_space_free(CommitSpace *space)
+{
+    vec_free(&space->packed.bytes);
+    wal_images_free(&space->images);
+    vec_free(&space->wal);
+}
+
+static Status
+prepare_images(const Change *change, const Batch *batch, CommitSpace *space)
+{
+    return change->state.writes_wal
+               ? wal_images_prepare(&space->images, batch, &change->control.layout,
+                                    change->state.compresses_wal)
+               : OK;
+}
+
+static Status
+measure(const Change *change, const Batch *batch, const CommitSpace *space, Claim *claim)
+{
+    const RunState *state = &change->state;
+    WalWriter counter = {.format = &change->wal_format, .end = state->wal};
+
+    *claim = (Claim){state->wal, state->wal, {state->next_xid, state->next_xid}};
+    if (!state->writes_wal)
+        return OK;
+    TRY(wal_log_batch(&counter, &change->control, batch, &space->images, &claim->xids.end));
+    claim->to = counter.end;
+    return OK;
+}
+
+static Status
+write_wal(Change *change, const Batch *batch, CommitSpace *space, const Claim *claim)
+{
+    WalWriter writer = {&change->wal_format, claim->from, change->files, &space->wal};
+    FullXid xid = claim->xids.first;
+
+    return claim->to.next == claim->from.next
+               ? OK
+               : wal_log_batch(&writer, &change->control, batch, &space->images, &xid);
+}
+
+/* Each batch also pays for the checkpoint that may have to follow it, so a run can always end. */
+static Status
+save_for_undo(Change *change, const Batch *batch, const Claim *claim)
+{
+    Lsn limit = wal_finishing_limit(&change->wal_format, claim->to.next);
+
+    TRY(batch_save(batch, &change->cluster->storage, change->undo));
+    TRY(xid_log_save(change->undo, &change->control, claim->xids));
+    TRY(wal_space_save(change->undo, &change->wal_format,
+                       Max(change->wal_saved_until, claim->from.next), limit));
+    TRY(undo_log_sync(change->undo));
+    change->wal_saved_until = limit;
+    change->state.undo_length = undo_log_length(change->undo);
+    return OK;
+}
+
+static Status
+allocate(Change *change, const Claim *claim)
+{
+    Status status = wal_space_reserve(change->files, &change->wal_format, claim->from.next,
+                                      wal_finishing_limit(&change->wal_format, claim->to.next));
+
+    if (status == OK)
+        status = xid_log_reserve(change->files, change->cluster, &change->control, claim->xids);
+    if (!error_is_disk_full(status))
+        return status;
+    return with_hint(status, change->state.writes_wal
+                                 ? "Free space for the WAL, or use --wal=skip, after which "
+                                   "standbys must be rebuilt."
+                                 : "Free room for one WAL segment.");
+}
+
+static Status
+reserve(Change *change, Batch *batch, CommitSpace *space, Claim *claim)
+{
+    TRY(headroom_check(change));
+    TRY(batch_grow_maps(batch, &change->cluster->storage, change->files, change->undo));
+    TRY(measure(change, batch, space, claim));
+    TRY(xid_log_check(&change->control, claim->xids));
+    if (change->undo)
+        TRY(save_for_undo(change, batch, claim));
+    TRY(allocate(change, claim));
+    return batch_pack_steps(batch, change->state.undo_length, &space->packed);
+}
+
+static void
+account(Change *change, const Batch *batch, const Claim *claim)
+{
+    change->state.wal = claim->to;
+    change->state.next_xid = claim->xids.end;
+    change->state.changed = true;
+    vec_foreach (step, &batch->steps)
+        change->pages_written += step->kind == STEP_PAGE && !step->page.dropped;
+}
+
+static Status
+already_broken(void)
+{
+    return fail(ERR_STOPPED, "another worker failed");
+}
+
+/* Waiting gives up the lock, so this comes before anything is claimed. */
+static Status
+make_room(Change *change, const Batch *batch, const CommitSpace *space)
+{
+    size_t size = space->packed.bytes.count + batch_packed_bound(0, batch->steps.count);
+
+    while (!journal_has_room(change->journal, size) && change->applying > 0)
+        pthread_cond_wait(&change->applied, &change->lock);
+    if (change->stage == STAGE_BROKEN)
+        return already_broken();
+    return journal_has_room(change->journal, size) ? OK : commit_state(change);
+}
+
+Status
+commit_state(Change *change)
+{
+    Status status = journal_restart(change->journal, change->files, &change->state);
+
+    if (status != OK)
+        change->stage = STAGE_BROKEN;
+    return status;
+}
+
+static Status
+record(Change *change, Batch *batch, CommitSpace *space, Claim *claim)
+{
+    TRY(make_room(change, batch, space));
+    TRY(reserve(change, batch, space, claim));
+
+    Status status = journal_append(change->journal, change->files, &space->packed);
+    if (status == OK)
+        status = xid_log_commit(change->files, change->cluster, &change->control, claim->xids);
+    if (status != OK)
+    {
+        change->stage = STAGE_BROKEN;
+        return status;
+    }
+    account(change, batch, claim);
+    change->applying++;
+    return OK;
+}
+
+static Status
+pretend(Change *change, const Batch *batch, const CommitSpace *space)
+{
+    Claim claim;
+
+    TRY(measure(change, batch, space, &claim));
+    TRY(xid_log_check(&change->control, claim.xids));
+    account(change, batch, &claim);
+    return OK;
+}
+
+Status
+commit_batch(Change *change, Batch *batch, CommitSpace *space)
+{
+    bool dry_run = change->options.dry_run;
+    Claim claim;
+
+    batch->time = time(NULL);
+    TRY(prepare_images(change, batch, space));
+    if (!dry_run)
+        TRY(batch_pack_images(batch, &space->packed));
+
+    pthread_mutex_lock(&change->lock);
+    Status status = dry_run ? pretend(change, batch, space) : record(change, batch, space, &claim);
+    pthread_mutex_unlock(&change->lock);
+    if (status != OK || dry_run)
+        return status;
+
+    status = write_wal(change, batch, space, &claim);
+    if (status == OK)
+        status = batch_apply(batch, &change->cluster->storage, change->files);
+
+    pthread_mutex_lock(&change->lock);
+    if (status != OK)
+        change->stage = STAGE_BROKEN;
+    change->applying--;
+    pthread_cond_broadcast(&change->applied);
+    pthread_mutex_unlock(&change->lock);
+    return status;
+}
+
+Status
+replay_batch(Change *change, Batch *batch, CommitSpace *space, bool with_wal)
+{
+    const Storage *storage = &change->cluster->storage;
+    Claim claim;
+
+    /* Measured first: what was logged must not depend on how much room the maps find now. */
+    TRY(prepare_images(change, batch, space));
+    TRY(measure(change, batch, space, &claim));
+    if (with_wal)
+    {
+        TRY(allocate(change, &claim));
+        TRY(write_wal(change, batch, space, &claim));
+    }
+    else
+        claim.to = claim.from;
+    TRY(xid_log_commit(change->files, change->cluster, &change->control, claim.xids));
+    TRY(batch_grow_maps(batch, storage, change->files, NULL));
+    TRY(batch_apply(batch, storage, change->files));
+    TRY(batch_adopt(batch, storage, change->files));
+    account(change, batch, &claim);
+    return OK;
+}

@@ -1,0 +1,265 @@
+#include "change/journal_format.h"
+
+#include <lz4.h>
+
+#include "util/crc32c.h"
+
+static const uint8_t magic[4] = {'P', 'G', 'R', 'J'};
+
+enum
+{
+    FRAME_VERSION = 4,
+    FRAME_KIND = 6,
+    FRAME_RUN_ID = 8,
+    FRAME_SEQUENCE = 16,
+    FRAME_LENGTH = 24,
+    FRAME_CRC = 28
+};
+
+enum
+{
+    RUN_STARTED_AT = 0,
+    RUN_STAMP = 8,
+    RUN_CONTROL = 16,
+    RUN_UNDO_FILE = RUN_CONTROL + CONTROL_SIZE /* ends with a zero byte; the request follows */
+};
+
+enum
+{
+    STATE_NEXT_BATCH = 0,
+    STATE_WAL_NEXT = 8,
+    STATE_WAL_LAST = 16,
+    STATE_NEXT_XID = 24,
+    STATE_UNDO_LENGTH = 32,
+    STATE_FLAGS = 40,
+    STATE_DEBT_BLOCKS = 44,
+    STATE_CONTROL = 48,
+    STATE_DEBT_TABLE = STATE_CONTROL + CONTROL_SIZE,
+    STATE_DEBT_INDEXES = STATE_DEBT_TABLE + STEP_SIZE
+};
+
+enum
+{
+    HAS_CHANGED = 1,
+    WRITES_WAL = 2,
+    COMPRESSES_WAL = 4,
+    HAS_FINISHED = 8,
+    OWES_WAL = 16
+};
+
+/* A batch's body is its images, its steps, and then this. */
+enum
+{
+    TAIL_TIME = 0,
+    TAIL_UNDO_LENGTH = 8,
+    TAIL_IMAGE_BYTES = 16,
+    TAIL_STEPS = 20,
+    TAIL_SIZE = 24
+};
+
+_Static_assert(sizeof(RelLocator) == 12, "locators are stored as they are");
+
+void
+frame_seal(const Frame *frame, uint32_t body_crc, uint8_t bytes[JOURNAL_FRAME_SIZE])
+{
+    memcpy(bytes, magic, sizeof(magic));
+    put_u16(bytes + FRAME_VERSION, JOURNAL_VERSION);
+    put_u16(bytes + FRAME_KIND, (uint16_t) frame->kind);
+    put_u64(bytes + FRAME_RUN_ID, frame->run_id);
+    put_u64(bytes + FRAME_SEQUENCE, frame->sequence);
+    put_u32(bytes + FRAME_LENGTH, frame->length);
+    put_u32(bytes + FRAME_CRC, crc32c(body_crc, bytes, FRAME_CRC));
+}
+
+bool
+frame_parse(const uint8_t bytes[JOURNAL_FRAME_SIZE], Frame *frame, unsigned *version)
+{
+    *version = get_u16(bytes + FRAME_VERSION);
+    *frame = (Frame){.kind = (FrameKind) get_u16(bytes + FRAME_KIND),
+                     .run_id = get_u64(bytes + FRAME_RUN_ID),
+                     .sequence = get_u64(bytes + FRAME_SEQUENCE),
+                     .length = get_u32(bytes + FRAME_LENGTH)};
+    return memcmp(bytes, magic, sizeof(magic)) == 0;
+}
+
+bool
+frame_is_whole(const uint8_t *bytes, const Frame *frame)
+{
+    uint32_t body_crc = crc32c(0, bytes + JOURNAL_FRAME_SIZE, frame->length);
+
+    return crc32c(body_crc, bytes, FRAME_CRC) == get_u32(bytes + FRAME_CRC);
+}
+
+Status
+run_info_encode(const RunInfo *info, Bytes *body)
+{
+    uint8_t fixed[RUN_UNDO_FILE];
+
+    put_u64(fixed + RUN_STARTED_AT, (uint64_t) info->started_at);
+    put_u64(fixed + RUN_STAMP, info->stamp);
+    memcpy(fixed + RUN_CONTROL, info->original_control, CONTROL_SIZE);
+    TRY(bytes_append(body, fixed, sizeof(fixed)));
+    TRY(bytes_append(body, info->undo_file, strlen(info->undo_file) + 1));
+    return bytes_append(body, info->request.items, info->request.count);
+}
+
+Status
+run_info_parse(const uint8_t *body, size_t length, RunInfo *info)
+{
+    const uint8_t *end =
+        length > RUN_UNDO_FILE
+            ? memchr(body + RUN_UNDO_FILE, 0, Min(length - RUN_UNDO_FILE, sizeof(info->undo_file)))
+            : NULL;
+
+    if (!end)
+        return fail(ERR_DAMAGE, "the description of the run is malformed");
+    size_t request_at = (size_t) (end + 1 - body);
+    info->started_at = (int64_t) get_u64(body + RUN_STARTED_AT);
+    info->stamp = get_u64(body + RUN_STAMP);
+    memcpy(info->original_control, body + RUN_CONTROL, CONTROL_SIZE);
+    memcpy(info->undo_file, body + RUN_UNDO_FILE, request_at - RUN_UNDO_FILE);
+    return bytes_append(&info->request, body + request_at, length - request_at);
+}
+
+Status
+run_state_encode(const RunState *state, Bytes *body)
+{
+    uint8_t fixed[STATE_DEBT_INDEXES] = {0};
+    const WalDebt *debt = &state->debt;
+
+    put_u64(fixed + STATE_NEXT_BATCH, state->next_batch);
+    put_u64(fixed + STATE_WAL_NEXT, state->wal.next);
+    put_u64(fixed + STATE_WAL_LAST, state->wal.last_record);
+    put_u64(fixed + STATE_NEXT_XID, state->next_xid);
+    put_u64(fixed + STATE_UNDO_LENGTH, state->undo_length);
+    put_u32(fixed + STATE_FLAGS,
+            (state->changed ? HAS_CHANGED : 0U) | (state->writes_wal ? WRITES_WAL : 0U) |
+                (state->compresses_wal ? COMPRESSES_WAL : 0U) |
+                (state->finished ? HAS_FINISHED : 0U) | (debt->owed ? OWES_WAL : 0U));
+    memcpy(fixed + STATE_CONTROL, state->final_control, CONTROL_SIZE);
+    if (debt->owed)
+    {
+        put_u32(fixed + STATE_DEBT_BLOCKS, debt->nblocks);
+        step_encode(&(Step){.kind = STEP_TABLE, .table = debt->table}, fixed + STATE_DEBT_TABLE);
+    }
+    TRY(bytes_append(body, fixed, sizeof(fixed)));
+    return bytes_append(body, debt->indexes, debt->owed ? debt->nindexes * sizeof(RelLocator) : 0);
+}
+
+static Status
+parse_debt(const uint8_t *body, size_t length, WalDebt *debt)
+{
+    size_t index_bytes = length - STATE_DEBT_INDEXES;
+    Step step;
+
+    TRY(step_parse(body + STATE_DEBT_TABLE, &step));
+    if (step.kind != STEP_TABLE || index_bytes > sizeof(debt->indexes) ||
+        index_bytes % sizeof(RelLocator) != 0)
+        return fail(ERR_DAMAGE, "the note of a table still to be logged is malformed");
+    *debt = (WalDebt){.owed = true,
+                      .table = step.table,
+                      .nblocks = get_u32(body + STATE_DEBT_BLOCKS),
+                      .nindexes = (unsigned) (index_bytes / sizeof(RelLocator))};
+    memcpy(debt->indexes, body + STATE_DEBT_INDEXES, index_bytes);
+    return OK;
+}
+
+Status
+run_state_parse(const uint8_t *body, size_t length, RunState *state)
+{
+    if (length < STATE_DEBT_INDEXES || get_u64(body + STATE_WAL_NEXT) % 8 != 0)
+        return fail(ERR_DAMAGE, "the state of the run is malformed");
+
+    uint32_t flags = get_u32(body + STATE_FLAGS);
+    *state = (RunState){.next_batch = get_u64(body + STATE_NEXT_BATCH),
+                        .wal = {get_u64(body + STATE_WAL_NEXT), get_u64(body + STATE_WAL_LAST)},
+                        .next_xid = get_u64(body + STATE_NEXT_XID),
+                        .undo_length = get_u64(body + STATE_UNDO_LENGTH),
+                        .changed = flags & HAS_CHANGED,
+                        .writes_wal = flags & WRITES_WAL,
+                        .compresses_wal = flags & COMPRESSES_WAL,
+                        .finished = flags & HAS_FINISHED};
+    memcpy(state->final_control, body + STATE_CONTROL, CONTROL_SIZE);
+    return flags & OWES_WAL ? parse_debt(body, length, &state->debt) : OK;
+}
+
+size_t
+batch_packed_bound(size_t image_bytes, size_t nsteps)
+{
+    return JOURNAL_FRAME_SIZE + image_bytes + nsteps * STEP_SIZE + TAIL_SIZE;
+}
+
+Status
+batch_pack_images(const Batch *batch, PackedBatch *packed)
+{
+    size_t length = batch->images.count;
+    size_t stored = 0;
+
+    packed->bytes.count = 0;
+    TRY(vec_reserve(&packed->bytes, batch_packed_bound(length, batch->steps.count)));
+
+    uint8_t *body = packed->bytes.items + JOURNAL_FRAME_SIZE;
+    if (length > 0)
+    {
+        /* Their full length says that the images are stored as they are. */
+        stored = (size_t) LZ4_compress_fast((const char *) batch->images.items, (char *) body,
+                                            (int) length, (int) length - 1, 4);
+        if (stored == 0)
+            memcpy(body, batch->images.items, stored = length);
+    }
+    packed->bytes.count = JOURNAL_FRAME_SIZE + stored;
+    packed->body_crc = crc32c(0, body, stored);
+    return OK;
+}
+
+Status
+batch_pack_steps(const Batch *batch, uint64_t undo_length, PackedBatch *packed)
+{
+    size_t length = batch->steps.count * STEP_SIZE + TAIL_SIZE;
+
+    TRY(vec_reserve(&packed->bytes, length));
+
+    uint8_t *start = packed->bytes.items + packed->bytes.count;
+    uint8_t *tail = start + length - TAIL_SIZE;
+    for (size_t i = 0; i < batch->steps.count; i++)
+        step_encode(&batch->steps.items[i], start + i * STEP_SIZE);
+    put_u64(tail + TAIL_TIME, (uint64_t) batch->time);
+    put_u64(tail + TAIL_UNDO_LENGTH, undo_length);
+    put_u32(tail + TAIL_IMAGE_BYTES, (uint32_t) batch->images.count);
+    put_u32(tail + TAIL_STEPS, (uint32_t) batch->steps.count);
+    packed->bytes.count += length;
+    packed->body_crc = crc32c(packed->body_crc, start, length);
+    return OK;
+}
+
+Status
+batch_unpack(const uint8_t *body, size_t length, uint32_t block_size, Batch *batch,
+             uint64_t *undo_length)
+{
+    if (length < TAIL_SIZE)
+        return fail(ERR_DAMAGE, "batch is too short");
+
+    const uint8_t *tail = body + length - TAIL_SIZE;
+    size_t image_bytes = get_u32(tail + TAIL_IMAGE_BYTES);
+    size_t nsteps = get_u32(tail + TAIL_STEPS);
+    if (image_bytes > BATCH_MAX_IMAGE_BYTES || image_bytes % block_size != 0 ||
+        nsteps > BATCH_MAX_STEPS || nsteps * STEP_SIZE > length - TAIL_SIZE)
+        return fail(ERR_DAMAGE, "batch has impossible sizes");
+
+    size_t stored = length - TAIL_SIZE - nsteps * STEP_SIZE;
+    batch_clear(batch);
+    if (stored == image_bytes)
+        TRY(bytes_append(&batch->images, body, stored));
+    else
+    {
+        TRY(vec_reserve(&batch->images, image_bytes));
+        if (stored > image_bytes ||
+            LZ4_decompress_safe((const char *) body, (char *) batch->images.items, (int) stored,
+                                (int) image_bytes) != (int) image_bytes)
+            return fail(ERR_DAMAGE, "could not decompress the page images");
+        batch->images.count = image_bytes;
+    }
+    batch->time = (int64_t) get_u64(tail + TAIL_TIME);
+    *undo_length = get_u64(tail + TAIL_UNDO_LENGTH);
+    return batch_parse_steps(batch, body + stored, nsteps, image_bytes / block_size);
+}

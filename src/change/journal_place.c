@@ -1,0 +1,186 @@
+#include "change/journal_place.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "change/run.h"
+#include "change/wal_space.h"
+#include "cluster/wal_end.h"
+#include "storage/disk.h"
+#include "storage/file.h"
+
+/* Each lap of the ring costs a sync of all that was written. */
+#define FULL_SIZE ((uint64_t) 16 * 1024 * 1024)
+
+/* A file of the cluster's that it can do without, and whose blocks are allocated. */
+typedef struct Donor
+{
+    char path[REL_PATH_SIZE];
+    uint64_t size;
+} Donor;
+
+uint64_t
+journal_size_for(uint64_t free_bytes)
+{
+    return Min(FULL_SIZE, free_bytes / 4 / JOURNAL_UNIT * JOURNAL_UNIT);
+}
+
+Status
+journal_directory_resolve(const Cluster *cluster, const char *directory, char **absolute)
+{
+    size_t length = strlen(cluster->path);
+
+    if (!(*absolute = realpath(directory, NULL)))
+        return fail_errno(ERR_USAGE, "could not use journal directory \"%s\"", directory);
+    if (strncmp(*absolute, cluster->path, length) == 0 &&
+        ((*absolute)[length] == '\0' || (*absolute)[length] == '/'))
+        return with_hint(
+            fail(ERR_USAGE, "journal directory \"%s\" lies within the data directory", directory),
+            "Name one on another disk, or leave --journal-dir out.");
+    return OK;
+}
+
+/* The note comes first, so that no journal can be left behind without a fence that names it. */
+PRINTF_LIKE(3, 4)
+static Status announce(Change *change, const char *command, const char *format, ...)
+{
+    FenceNote note = {.run_id = change->info.run_id};
+    va_list args;
+
+    va_start(args, format);
+    int length = vsnprintf(note.path, sizeof(note.path), format, args);
+    va_end(args);
+    if (length >= (int) sizeof(note.path) || strchr(note.path, '\n'))
+        return fail(ERR_USAGE, "the journal's path is too long, or holds a newline");
+    snprintf(note.command, sizeof(note.command), "%s", command);
+
+    change->stage = STAGE_VERSION_FENCED;
+    TRY(fence_raise_version(change->files, change->cluster, &note));
+    memcpy(change->journal_path, note.path, sizeof(note.path));
+    return OK;
+}
+
+static Status
+make_file(Change *change, const char *directory, uint64_t least, uint64_t *size)
+{
+    Disk disk;
+
+    TRY(disk_measure(change->cluster->storage.directory, directory, &disk));
+    *size = Max(journal_size_for(disk.free_bytes), least);
+    return files_extend(change->files, change->journal_path, *size);
+}
+
+static void
+consider(Donor *best, int at, const char *name, const char *path)
+{
+    struct stat info;
+
+    if (fstatat(at, name, &info, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(info.st_mode) &&
+        info.st_nlink == 1 && info.st_blocks * 512 >= info.st_size &&
+        (uint64_t) info.st_size > best->size && strlen(path) < sizeof(best->path))
+    {
+        memcpy(best->path, path, strlen(path) + 1);
+        best->size = (uint64_t) info.st_size;
+    }
+}
+
+/* The last one, so that those before it can still take WAL. */
+static void
+find_spare_segment(const Change *change, Donor *best)
+{
+    const WalFormat *format = &change->wal_format;
+    WalSegment needed =
+        (wal_finishing_limit(format, change->state.wal.next) - 1) / format->segment_size;
+    uint64_t spares = wal_segments_after(change->cluster, format, needed);
+    char path[WAL_PATH_SIZE];
+
+    wal_segment_path(format, needed + spares, path);
+    if (spares > 0)
+        consider(best, change->cluster->storage.directory, path, path);
+}
+
+typedef struct MapSearch
+{
+    Donor *best;
+    const char *database;
+} MapSearch;
+
+static Status
+consider_map(void *context, int directory, const char *name)
+{
+    const MapSearch *search = context;
+    size_t digits = strspn(name, "0123456789");
+    char path[2 * NAME_MAX + 16];
+    struct stat info;
+
+    if (digits == 0 || strcmp(name + digits, "_fsm") != 0)
+        return OK;
+
+    /* Taking the first segment of a longer map would leave the others without it. */
+    snprintf(path, sizeof(path), "%s.1", name);
+    if (fstatat(directory, path, &info, 0) == 0)
+        return OK;
+    snprintf(path, sizeof(path), "base/%s/%s", search->database, name);
+    consider(search->best, directory, name, path);
+    return OK;
+}
+
+static Status
+search_database(void *best, int directory, const char *name)
+{
+    error_free(directory_each(directory, name, consider_map, &(MapSearch){best, name}));
+    return OK;
+}
+
+static Status
+take_over(Change *change, const char *command, uint64_t least, uint64_t *size)
+{
+    Donor donor = {0};
+
+    find_spare_segment(change, &donor);
+    if (donor.size < least)
+        TRY(directory_each(change->cluster->storage.directory, "base", search_database, &donor));
+    if (donor.size < least)
+        return with_hint(with_detail(fail(ERR_REFUSED, "there is no room for the journal"),
+                                     "It needs %" PRIu64 " kB, a spare WAL segment, or a "
+                                     "free-space map of that size.",
+                                     least / 1024),
+                         "Name a directory on another disk with --journal-dir.");
+
+    TRY(undo_log_save_rest(change->undo, donor.path, 0));
+    TRY(undo_log_sync(change->undo));
+    TRY(announce(change, command, "%.*s/" JOURNAL_NAME,
+                 (int) (strrchr(donor.path, '/') - donor.path), donor.path));
+    *size = donor.size;
+
+    /* Under its old name, the journal's bytes would be a damaged file of the cluster's. */
+    TRY(files_rename(change->files, donor.path, change->journal_path));
+    return files_sync(change->files);
+}
+
+Status
+journal_place(Change *change, const char *command)
+{
+    const char *directory = change->options.journal_directory;
+    uint64_t least = journal_min_size(&change->info, change->control.layout.block_size);
+    uint64_t size = 0;
+
+    if (directory)
+        TRY(announce(change, command, "%s/" JOURNAL_NAME ".%016" PRIx64, directory,
+                     change->info.run_id));
+    else
+        TRY(announce(change, command, JOURNAL_NAME));
+
+    Status status = make_file(change, directory ? directory : ".", least, &size);
+    if (error_is_disk_full(status) && !directory)
+    {
+        error_free(status);
+        status = take_over(change, command, least, &size);
+    }
+    TRY(status);
+    change->state.undo_length = undo_log_length(change->undo);
+    return journal_create(change->files, change->journal_path, size, &change->info, &change->state,
+                          &change->journal);
+}
