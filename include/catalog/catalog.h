@@ -7,31 +7,50 @@
 #include "storage/pageio.h"
 #include "xact/xact.h"
 
+#define PG_CLASS_OID ((Oid) 1259)
+#define PG_DATABASE_OID ((Oid) 1262)
+#define PG_INDEX_OID ((Oid) 2610)
+
+typedef struct Columns Columns;
 typedef struct Database Database;
 typedef struct Relation Relation;
+
+typedef enum Choice
+{
+    CHOICE_UNSET,
+    CHOICE_OFF,
+    CHOICE_ON
+} Choice;
 
 /* Names are in UTF-8; a byte that cannot be converted stays as it is. */
 struct Relation
 {
     Oid oid;
+    Oid schema_oid;
+    Oid method_oid;
+    Oid toast_oid;
     const Database *database; /* the one whose pg_class has this row */
     const char *schema;
     const char *name;
     char kind;        /* relkind */
     char persistence; /* relpersistence */
     AccessMethod method;
-    const char *method_name;
-    RelLocator locator; /* filenode 0: it has no files */
+    const char *method_name; /* empty if it has none */
+    RelLocator locator;      /* filenode 0: it has no files, or is temporary */
     bool shared;
     bool is_catalog;   /* a catalog, a user_catalog_table, or the TOAST table of one */
     bool may_truncate; /* vacuum_truncate, from its options or the settings */
     bool selected;
+    bool excluded;      /* by a pattern; a TOAST table can be, while its table is selected */
+    uint8_t fillfactor; /* 0: its method's default */
+    Choice truncate_option;
     Xid frozen_xid;
     MultiXactId min_multi;
     BlockNumber pages;
     float tuples;
 
-    Relation *owner; /* the table of an index or a TOAST table */
+    Relation *owner;  /* the table of an index or a TOAST table */
+    Relation *parent; /* the partitioned table of a partition */
     Relation *toast;
     Relation *first_index;
 
@@ -39,7 +58,7 @@ struct Relation
     Relation *next_index;
     bool ready;
     bool valid;
-    bool enforces_constraint;
+    bool enforces_constraint; /* or is a replica identity or a catalog's: it must stay valid */
 };
 
 struct Database
@@ -49,27 +68,50 @@ struct Database
     Oid tablespace;
     Xid frozen_xid;
     MultiXactId min_multi;
-    bool half_dropped;
+    bool half_dropped; /* it then has an error, and is selected only by its exact name */
+    bool loaded;       /* its relations were read */
+    int encoding;
     bool selected;
     Status error;        /* why its catalogs could not be read; it then has no relations */
     Relation *relations; /* by OID; the shared ones are in every database */
     size_t nrelations;
+
+    /* Files named by rows that are not visible but may become so. They are not orphans. */
+    VEC(RelLocator) other_locators;
+
+    Columns *columns;
+    Arena names;
 };
 
 typedef struct Catalog
 {
-    Database *databases;
+    Database *databases; /* by OID */
     size_t ndatabases;
+    Arena names;
 } Catalog;
 
 /*
- * Reads pg_database and the catalogs of each database that "selection" can reach, and marks what
- * it selects: heaps only, and each shared one in one database only. A pattern that is malformed
- * or matches nothing is ERR_USAGE. Only trouble with pg_database itself is any other error.
+ * Reads pg_database and the catalogs of each database that "selection" can reach, and then does as
+ * catalog_select(). Only trouble with pg_database itself is an error other than ERR_USAGE.
+ *
+ * Catalogs that contradict each other are an error of their database. Not so if the cluster was
+ * not cleanly stopped, where that is to be expected: then an index may have no owner.
  */
 MUST_USE Status catalog_load(const Cluster *cluster, const Transactions *transactions,
                              const Selection *selection, Catalog **catalog);
 void catalog_free(Catalog *catalog);
+
+/*
+ * Marks afresh what "selection" takes: tables and materialized views of any access method, but no
+ * temporary ones; a TOAST table only if a pattern names it and not its table; a shared one in one
+ * database only. A database is selected if something in it is, or if it has an error and the
+ * selection reaches it. A malformed pattern is ERR_USAGE, and so is one that should include
+ * something but matches nothing.
+ */
+MUST_USE Status catalog_select(Catalog *catalog, const Selection *selection);
+
+/* The same, but an index, a sequence or a temporary table that a table pattern names counts too. */
+MUST_USE Status catalog_select_any(Catalog *catalog, const Selection *selection);
 
 /* NULL if there is none. */
 Relation *database_relation(const Database *database, Oid oid);

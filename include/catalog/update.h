@@ -1,12 +1,11 @@
-/* Changes to catalog rows in place, as VACUUM makes them. Each looks its rows up afresh. */
+/*
+ * Changes to catalog rows in place, as VACUUM makes them. Each looks its rows up afresh, and
+ * measures the catalog's file afresh: a cut of it must have been flushed.
+ */
 #ifndef CATALOG_UPDATE_H
 #define CATALOG_UPDATE_H
 
 #include "catalog/catalog.h"
-
-#define PG_CLASS_OID ((Oid) 1259)
-#define PG_DATABASE_OID ((Oid) 1262)
-#define PG_INDEX_OID ((Oid) 2610)
 
 typedef struct ClassUpdate
 {
@@ -19,7 +18,10 @@ typedef struct ClassUpdate
     MultiXactId min_multi;   /* likewise; INVALID_MULTI: leave it */
 } ClassUpdate;
 
-/* The oldest values in a pg_class or in pg_database, and the relation or database that has each. */
+/*
+ * The oldest values in a pg_class or in pg_database, and the relation or database that has each.
+ * Neither is later than what a new table could get; where that is the limit, the OID is 0.
+ */
 typedef struct Oldest
 {
     Xid xid;
@@ -44,12 +46,13 @@ typedef struct CatalogWriter
 
 /*
  * "updates" is sorted by OID. *oldest is over every row that is or may become visible, as they
- * are afterwards; its values are invalid if a row holds one from the future.
+ * are afterwards; its values are invalid if a row holds one from the future. A row that a prepared
+ * transaction is changing, for which the server would wait, stays as it is.
  */
 MUST_USE Status catalog_update_classes(const CatalogWriter *writer, const Database *database,
                                        const ClassUpdate *updates, size_t count, Oldest *oldest);
 
-/* Likewise for pg_database. "database" is any whose catalogs were read. */
+/* Likewise for pg_database. Half-dropped ones do not count. "database" is not used. */
 MUST_USE Status catalog_update_databases(const CatalogWriter *writer, const Database *database,
                                          const DatabaseUpdate *updates, size_t count,
                                          Oldest *oldest);

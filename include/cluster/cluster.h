@@ -11,6 +11,9 @@
 /* While a run is unfinished, PG_VERSION starts with this line. */
 #define FENCE_WORD "0-unfinished-run:use-pg_reltool-resume"
 
+/* So much of it is enough: the file passes through that as the fence is raised or lifted. */
+#define FENCE_STUB_LENGTH 3
+
 typedef struct Cluster
 {
     char *path;        /* of the data directory, absolute */

@@ -7,6 +7,9 @@
 #define SLRU_SEGMENT_PAGES 32
 #define SLRU_PATH_SIZE 40
 
+/* The one after INVALID_MULTI, which is passed over as the counter wraps. */
+#define FIRST_MULTI ((MultiXactId) 1)
+
 typedef enum Slru
 {
     SLRU_XACT,

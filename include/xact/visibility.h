@@ -91,8 +91,9 @@ MUST_USE Status tuple_judge(Visibility *visibility, const uint8_t *tuple, FullXi
                             Verdict *verdict);
 
 /*
- * What to blame for a recently dead tuple: the holder that sets the horizon, which is the first
- * that must go. NULL if there is none. Arguments as for transactions_horizon().
+ * What to blame for a recently dead tuple: the youngest holder that keeps it. So, as holders go
+ * from the oldest on, each sets free the tuples blamed on it. NULL if none keeps it. The other
+ * arguments are as for transactions_horizon().
  */
 const Holder *transactions_keeper(const Transactions *transactions, Oid database, bool is_catalog,
                                   Xid deleter);

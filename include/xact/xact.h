@@ -32,6 +32,9 @@ typedef struct Transactions Transactions;
 MUST_USE Status transactions_load(const Cluster *cluster, Transactions **transactions);
 void transactions_free(Transactions *transactions);
 
+const Cluster *transactions_cluster(const Transactions *transactions);
+
+/* Prepared transactions by age, slots that hold an XID by name, then vacuum_defer_cleanup_age. */
 const Holder *transactions_holders(const Transactions *transactions, size_t *count);
 
 /*

@@ -34,7 +34,7 @@ read_version(Cluster *cluster, const Version **version)
     size_t length = 0;
 
     TRY(read_start(cluster, VERSION_PATH, word, sizeof(word) - 1, &length));
-    cluster->fenced = strncmp(word, FENCE_WORD, strlen(FENCE_WORD)) == 0;
+    cluster->fenced = strncmp(word, FENCE_WORD, FENCE_STUB_LENGTH) == 0;
     if (cluster->fenced)
         return OK;
     length = strcspn(word, " \t\r\n");

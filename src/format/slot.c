@@ -1,0 +1,47 @@
+#include "format/slot.h"
+
+#include "util/crc32c.h"
+
+#define SLOT_MAGIC 0x1051CA1
+
+static bool
+is_invalidated(const Version *version, const uint8_t *data)
+{
+    switch (version->slot_invalidation)
+    {
+        case SLOT_INVALIDATED_AT_LSN:
+            return get_u64(data + SLOT_INVALIDATION) != 0 && get_u64(data + SLOT_RESTART_LSN) == 0;
+        case SLOT_INVALIDATED_BY_CAUSE:
+            return get_u32(data + SLOT_INVALIDATION) != 0;
+        default:
+            return false;
+    }
+}
+
+Status
+slot_parse(const Version *version, const uint8_t *bytes, size_t length, Slot *slot)
+{
+    size_t expected = (size_t) SLOT_HEADER_SIZE + version->slot_data_size;
+    size_t flush_at = version->slot_invalidation == SLOT_NEVER_INVALIDATED ? SLOT_INVALIDATION
+                                                                           : SLOT_INVALIDATION + 8;
+    const uint8_t *data;
+
+    if (length < expected)
+        return fail(ERR_DAMAGE, "slot's state has %zu bytes instead of %zu", length, expected);
+    if (get_u32(bytes) != SLOT_MAGIC || get_u32(bytes + 12) != version->slot_data_size)
+        return fail(ERR_DAMAGE, "slot's state has a wrong magic number or length");
+    if (get_u32(bytes + 4) != crc32c(0, bytes + 8, expected - 8))
+        return fail(ERR_DAMAGE, "slot's state has a wrong checksum");
+
+    data = bytes + SLOT_HEADER_SIZE;
+    *slot = (Slot){.database = get_u32(data + SLOT_DATABASE),
+                   .persistent = get_u32(data + SLOT_PERSISTENCY) == 0,
+                   .invalidated = is_invalidated(version, data),
+                   .xmin = get_u32(data + SLOT_XMIN),
+                   .catalog_xmin = get_u32(data + SLOT_CATALOG_XMIN),
+                   .confirmed_flush = get_u64(data + flush_at)};
+    memcpy(slot->name, data, NAME_SIZE - 1);
+    slot->kind = slot->database == INVALID_OID ? SLOT_PHYSICAL : SLOT_LOGICAL;
+    slot->restart_lsn = slot->invalidated ? 0 : get_u64(data + SLOT_RESTART_LSN);
+    return OK;
+}

@@ -1,0 +1,61 @@
+#include "xact/slru_cache.h"
+
+#include "storage/file.h"
+
+Status
+slru_at(Status error, const SlruCache *cache, SlruPlace place)
+{
+    char path[SLRU_PATH_SIZE];
+
+    slru_path(cache->slru, place.page, path);
+    return with_kind(
+        in_context(error, "file \"%s\", block %u", path, place.page % SLRU_SEGMENT_PAGES),
+        ERR_DAMAGE);
+}
+
+static Status
+read_page(const SlruCache *cache, SlruPlace place, uint8_t *page)
+{
+    uint32_t size = cache->storage->layout.block_size;
+    char path[SLRU_PATH_SIZE];
+    size_t got = 0;
+    Status status;
+    int fd;
+
+    slru_path(cache->slru, place.page, path);
+    status = file_open(cache->storage->directory, path, &fd, NULL);
+    if (status == OK)
+        status = file_read_some(fd, path, page, size, slru_file_offset(size, place.page), &got);
+    file_close(fd);
+    if (status != OK && !error_is_missing(status))
+        return status;
+    error_free(status);
+    if (got < size && !cache->may_be_behind)
+        return slru_at(fail(ERR_DAMAGE, "page is missing"), cache, place);
+    memset(page + got, 0, size - got);
+    return OK;
+}
+
+Status
+slru_read(SlruCache *cache, SlruPlace place, const uint8_t **bytes)
+{
+    size_t entry = place.page % SLRU_CACHE_PAGES;
+
+    if (cache->numbers[entry] != place.page + 1)
+    {
+        if (cache->pages[entry] == NULL)
+            TRY(GOT(cache->pages[entry] = malloc(cache->storage->layout.block_size)));
+        cache->numbers[entry] = 0;
+        TRY(read_page(cache, place, cache->pages[entry]));
+        cache->numbers[entry] = place.page + 1;
+    }
+    *bytes = cache->pages[entry] + place.byte;
+    return OK;
+}
+
+void
+slru_cache_free(SlruCache *cache)
+{
+    for (size_t i = 0; i < SLRU_CACHE_PAGES; i++)
+        free(cache->pages[i]);
+}

@@ -1,0 +1,341 @@
+#include "xact/visibility.h"
+
+#include "util/memory.h"
+#include "xact/slru_cache.h"
+
+/* Far more than a server could have running at once. */
+#define MAX_MULTI_MEMBERS (1U << 22)
+
+struct Visibility
+{
+    const Transactions *transactions;
+    Checkpoint checkpoint;
+    uint32_t block_size;
+    bool shut_down;
+
+    Xid last_xid;
+    XidStatus last_status;
+    MultiXactId last_multi; /* whose members these are, or INVALID_MULTI */
+    VEC(MultiMember) members;
+
+    SlruCache xact_log;
+    SlruCache offset_log;
+    SlruCache member_log;
+};
+
+Status
+visibility_create(const Transactions *transactions, Visibility **result)
+{
+    const Cluster *cluster = transactions_cluster(transactions);
+    bool shut_down = cluster_was_shut_down(cluster);
+    SlruCache cache = {.storage = &cluster->storage, .may_be_behind = !shut_down};
+    Visibility *visibility;
+
+    TRY(ALLOC(*result, 1));
+    visibility = *result;
+    visibility->transactions = transactions;
+    visibility->checkpoint = cluster->control.checkpoint;
+    visibility->block_size = cluster->storage.layout.block_size;
+    visibility->shut_down = shut_down;
+    visibility->last_xid = INVALID_XID;
+    visibility->last_status = XID_ABORTED;
+    visibility->xact_log = visibility->offset_log = visibility->member_log = cache;
+    visibility->xact_log.slru = SLRU_XACT;
+    visibility->offset_log.slru = SLRU_MULTI_OFFSETS;
+    visibility->member_log.slru = SLRU_MULTI_MEMBERS;
+    return OK;
+}
+
+void
+visibility_free(Visibility *visibility)
+{
+    if (visibility == NULL)
+        return;
+    slru_cache_free(&visibility->xact_log);
+    slru_cache_free(&visibility->offset_log);
+    slru_cache_free(&visibility->member_log);
+    vec_free(&visibility->members);
+    free(visibility);
+}
+
+/* Whether "id" lies from "first" up to, but without, "end" on the circle. */
+static bool
+in_range(uint32_t id, uint32_t first, uint32_t end)
+{
+    return id - first < end - first;
+}
+
+/* Whether a transaction that pg_xact leaves open could still commit. */
+static bool
+may_be_running(const Visibility *visibility, Xid xid)
+{
+    Xid oldest_active = visibility->checkpoint.oldest_active_xid;
+
+    if (transactions_prepared(visibility->transactions, xid) != NULL)
+        return true;
+    return !visibility->shut_down &&
+           (oldest_active == INVALID_XID || !xid_precedes(xid, oldest_active));
+}
+
+static Status
+look_up_xid(Visibility *visibility, Xid xid, XidStatus *status)
+{
+    const Checkpoint *checkpoint = &visibility->checkpoint;
+    SlruPlace place = xact_place(visibility->block_size, xid);
+    const uint8_t *byte;
+    XactBits bits;
+
+    if (xid < FIRST_NORMAL_XID)
+    {
+        *status = xid == INVALID_XID ? XID_ABORTED : XID_COMMITTED;
+        return OK;
+    }
+    if (visibility->shut_down && !in_range(xid, checkpoint->oldest_xid, (Xid) checkpoint->next_xid))
+        return slru_at(fail(ERR_DAMAGE, "transaction %u is outside the valid range, from %u to %u",
+                            xid, checkpoint->oldest_xid, (Xid) checkpoint->next_xid - 1),
+                       &visibility->xact_log, place);
+    TRY(slru_read(&visibility->xact_log, place, &byte));
+    bits = xact_get_bits(*byte, xid);
+
+    /*
+     * "Sub-committed" stands only for the moment between a parent's commit record and its mark
+     * here, and recovery completes that. What is left over has no parent once the server has
+     * started, and the server counts it as aborted.
+     */
+    if (bits == XACT_COMMITTED)
+        *status = XID_COMMITTED;
+    else if (bits != XACT_ABORTED && may_be_running(visibility, xid))
+        *status = XID_IN_PROGRESS;
+    else
+        *status = XID_ABORTED;
+    return OK;
+}
+
+Status
+xid_status(Visibility *visibility, Xid xid, XidStatus *status)
+{
+    if (xid != visibility->last_xid)
+    {
+        TRY(look_up_xid(visibility, xid, &visibility->last_status));
+        visibility->last_xid = xid;
+    }
+    *status = visibility->last_status;
+    return OK;
+}
+
+static Status
+first_member(Visibility *visibility, MultiXactId multi, uint32_t *number)
+{
+    const uint8_t *bytes;
+
+    TRY(slru_read(&visibility->offset_log, multi_offset_place(visibility->block_size, multi),
+                  &bytes));
+    *number = get_u32(bytes);
+    return OK;
+}
+
+static Status
+bad_multi(Visibility *visibility, MultiXactId multi, const char *problem)
+{
+    visibility->members.count = 0;
+    if (!visibility->shut_down)
+        return OK;
+    return slru_at(fail(ERR_DAMAGE, "multixact %u %s", multi, problem), &visibility->offset_log,
+                   multi_offset_place(visibility->block_size, multi));
+}
+
+static Status
+read_members(Visibility *visibility, MultiXactId multi, uint32_t first, uint32_t end)
+{
+    unsigned updaters = 0;
+
+    for (uint32_t number = first; number != end; number++)
+    {
+        const uint8_t *group;
+        MultiMember member;
+
+        /* The server never uses member 0, so that an offset of 0 can mean "not written". */
+        if (number == 0)
+            continue;
+        TRY(slru_read(&visibility->member_log, member_group_place(visibility->block_size, number),
+                      &group));
+        member.xid = get_u32(group + 4 + number % 4 * sizeof(Xid));
+        member.mode = (MemberMode) (get_u32(group) >> (number % 4 * 8) & 0xFF);
+        updaters += member.mode >= MEMBER_NO_KEY_UPDATE;
+        if (member.xid < FIRST_NORMAL_XID || member.mode > MEMBER_UPDATE || updaters > 1)
+            return bad_multi(visibility, multi, "has an impossible member");
+        TRY(vec_push(&visibility->members, member));
+    }
+    return OK;
+}
+
+/* A multixact's members end where those of the next begin. */
+static Status
+look_up_multi(Visibility *visibility, MultiXactId multi)
+{
+    const Checkpoint *checkpoint = &visibility->checkpoint;
+    MultiXactId next = Max(multi + 1, FIRST_MULTI);
+    uint32_t end = checkpoint->next_multi_offset;
+    bool is_last = next == Max(checkpoint->next_multi, FIRST_MULTI);
+    uint32_t first;
+
+    if (multi == INVALID_MULTI ||
+        (visibility->shut_down &&
+         !in_range(multi, checkpoint->oldest_multi, checkpoint->next_multi)))
+        return bad_multi(visibility, multi, "is outside the valid range");
+    TRY(first_member(visibility, multi, &first));
+    if (!is_last)
+        TRY(first_member(visibility, next, &end));
+    if (first == 0 || (end == 0 && !is_last) || end == first || end - first > MAX_MULTI_MEMBERS)
+        return bad_multi(visibility, multi, "has impossible offsets");
+    return read_members(visibility, multi, first, end);
+}
+
+Status
+multi_members(Visibility *visibility, MultiXactId multi, const MultiMember **members, size_t *count)
+{
+    if (multi != visibility->last_multi || multi == INVALID_MULTI)
+    {
+        visibility->last_multi = INVALID_MULTI;
+        visibility->members.count = 0;
+        TRY(look_up_multi(visibility, multi));
+        visibility->last_multi = multi;
+    }
+    *members = visibility->members.items;
+    *count = visibility->members.count;
+    return OK;
+}
+
+Status
+tuple_updater(Visibility *visibility, const uint8_t *tuple, Xid *updater)
+{
+    uint16_t infomask = tuple_infomask(tuple);
+    const MultiMember *members;
+    size_t count;
+
+    *updater = INVALID_XID;
+    if ((infomask & HEAP_XMAX_INVALID) != 0 || xmax_is_locked_only(infomask))
+        return OK;
+    if ((infomask & HEAP_XMAX_IS_MULTI) == 0)
+    {
+        *updater = tuple_raw_xmax(tuple);
+        return OK;
+    }
+    TRY(multi_members(visibility, tuple_raw_xmax(tuple), &members, &count));
+    for (size_t i = 0; i < count; i++)
+        if (members[i].mode >= MEMBER_NO_KEY_UPDATE)
+            *updater = members[i].xid;
+    if (*updater == INVALID_XID)
+        return bad_multi(visibility, tuple_raw_xmax(tuple),
+                         "lacks the updater that a tuple claims");
+    return OK;
+}
+
+/* Whether the transaction in xmax, or any member of its multixact, may still hold its lock. */
+static Status
+xmax_is_running(Visibility *visibility, const uint8_t *tuple, bool *running)
+{
+    const Transactions *transactions = visibility->transactions;
+    uint16_t infomask = tuple_infomask(tuple);
+    uint32_t xmax = tuple_raw_xmax(tuple);
+    const MultiMember *members;
+    size_t count;
+
+    *running = !visibility->shut_down;
+    if (*running || xmax_is_upgraded_lock(infomask))
+        return OK;
+    if ((infomask & HEAP_XMAX_IS_MULTI) == 0)
+    {
+        *running = transactions_prepared(transactions, xmax) != NULL;
+        return OK;
+    }
+    if (xmax == INVALID_MULTI || xid_precedes(xmax, transactions_oldest_multi(transactions, NULL)))
+        return OK;
+    TRY(multi_members(visibility, xmax, &members, &count));
+    for (size_t i = 0; i < count; i++)
+        *running |= transactions_prepared(transactions, members[i].xid) != NULL;
+    return OK;
+}
+
+/* For a tuple with no hint on xmin. Leaves TUPLE_LIVE if it was inserted for good. */
+static Status
+judge_inserter(Visibility *visibility, const uint8_t *tuple, Verdict *verdict)
+{
+    uint16_t infomask = tuple_infomask(tuple);
+    bool moved_off = (infomask & HEAP_MOVED_OFF) != 0;
+    Xid xid = (infomask & HEAP_MOVED) != 0 ? tuple_xvac(tuple) : tuple_raw_xmin(tuple);
+    XidStatus status;
+
+    /* A speculative insertion that was killed has INVALID_XID here, which counts as aborted. */
+    TRY(xid_status(visibility, xid, &status));
+    if (status == XID_IN_PROGRESS)
+        *verdict = (Verdict){
+            .state = moved_off ? TUPLE_DELETE_IN_PROGRESS : TUPLE_INSERT_IN_PROGRESS, .xid = xid};
+    else if ((status == XID_COMMITTED) == moved_off)
+        *verdict = (Verdict){.state = TUPLE_DEAD, .hints = HEAP_XMIN_INVALID};
+    else
+        verdict->hints = HEAP_XMIN_COMMITTED;
+    return OK;
+}
+
+/* For a tuple whose xmax only locked it, or updated it and aborted. */
+static Status
+hint_spent_xmax(Visibility *visibility, const uint8_t *tuple, Verdict *verdict)
+{
+    bool running;
+
+    TRY(xmax_is_running(visibility, tuple, &running));
+    if (!running)
+        verdict->hints |= HEAP_XMAX_INVALID;
+    return OK;
+}
+
+static Status
+judge_deleter(Visibility *visibility, const uint8_t *tuple, FullXid horizon, Verdict *verdict)
+{
+    uint16_t infomask = tuple_infomask(tuple);
+    bool is_multi = (infomask & HEAP_XMAX_IS_MULTI) != 0;
+    XidStatus status = XID_COMMITTED;
+    Xid xid = tuple_raw_xmax(tuple);
+
+    if (xmax_is_locked_only(infomask))
+        return (infomask & HEAP_XMAX_COMMITTED) != 0 ? OK
+                                                     : hint_spent_xmax(visibility, tuple, verdict);
+    if (is_multi)
+        TRY(tuple_updater(visibility, tuple, &xid));
+    if (is_multi || (infomask & HEAP_XMAX_COMMITTED) == 0)
+        TRY(xid_status(visibility, xid, &status));
+    if (status == XID_ABORTED)
+        return hint_spent_xmax(visibility, tuple, verdict);
+
+    verdict->xid = xid;
+    if (status == XID_IN_PROGRESS)
+    {
+        verdict->state = TUPLE_DELETE_IN_PROGRESS;
+        return OK;
+    }
+    if (!is_multi && (infomask & HEAP_XMAX_COMMITTED) == 0)
+        verdict->hints |= HEAP_XMAX_COMMITTED;
+    verdict->state = xid_widen(visibility->checkpoint.next_xid, xid) < horizon
+                         ? TUPLE_DEAD
+                         : TUPLE_RECENTLY_DEAD;
+    return OK;
+}
+
+Status
+tuple_judge(Visibility *visibility, const uint8_t *tuple, FullXid horizon, Verdict *verdict)
+{
+    uint16_t infomask = tuple_infomask(tuple);
+
+    *verdict = (Verdict){.state = TUPLE_LIVE};
+    if ((infomask & HEAP_XMIN_COMMITTED) == 0)
+    {
+        if ((infomask & HEAP_XMIN_INVALID) != 0)
+            verdict->state = TUPLE_DEAD;
+        else
+            TRY(judge_inserter(visibility, tuple, verdict));
+    }
+    if (verdict->state != TUPLE_LIVE || (infomask & HEAP_XMAX_INVALID) != 0)
+        return OK;
+    return judge_deleter(visibility, tuple, horizon, verdict);
+}
