@@ -1,0 +1,43 @@
+/* The steps of reading one database's catalogs. For use within catalog/. */
+#ifndef CATALOG_LOAD_H
+#define CATALOG_LOAD_H
+
+#include "catalog/columns.h"
+#include "catalog/encoding.h"
+
+typedef struct Loader
+{
+    Scanner *scanner;
+    Database *database;
+    const Columns *columns;
+    Decoder decoder;
+} Loader;
+
+/* The relations as pg_class has them, each by itself. */
+MUST_USE Status load_classes(Loader *loader, const RelMap *map);
+
+/* The names of their schemas, and their access methods. */
+MUST_USE Status load_names(Loader *loader);
+
+/* Ties indexes, TOAST tables and partitions to their tables. */
+MUST_USE Status load_links(Loader *loader);
+
+/* Sets may_truncate and is_catalog, once the links are made. */
+MUST_USE Status apply_options(Loader *loader);
+
+/* Takes what matters from a pg_class row's reloptions. */
+MUST_USE Status read_options(const Columns *columns, const Row *row, Relation *relation);
+
+/* A column of type name, in UTF-8 and in the database's arena. */
+MUST_USE Status load_name(Loader *loader, const Row *row, Column column, const char **name);
+
+/*
+ * Takes over an error which says that catalogs disagree. Returns OK instead if the cluster was not
+ * cleanly stopped, because their files may then be of different moments.
+ */
+MUST_USE Status contradiction(const Scanner *scanner, Status error);
+
+/* For qsort() and bsearch() on structs that start with an OID. */
+int compare_leading_oids(const void *a, const void *b);
+
+#endif

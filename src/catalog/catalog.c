@@ -1,0 +1,199 @@
+#include "catalog/catalog.h"
+
+#include "catalog/load.h"
+#include "catalog/matcher.h"
+
+typedef struct DatabaseSearch
+{
+    const BootstrapColumns *at;
+    Arena *names;
+    VEC(Database) found;
+} DatabaseSearch;
+
+int
+compare_leading_oids(const void *a, const void *b)
+{
+    Oid x = *(const Oid *) a;
+    Oid y = *(const Oid *) b;
+
+    return (x > y) - (x < y);
+}
+
+Status
+contradiction(const Scanner *scanner, Status error)
+{
+    if (cluster_was_shut_down(scanner->cluster))
+        return with_hint(error,
+                         "Start the server and check its catalogs, with pg_amcheck for one.");
+    error_free(error);
+    return OK;
+}
+
+Relation *
+database_relation(const Database *database, Oid oid)
+{
+    if (database->nrelations == 0)
+        return NULL;
+    return bsearch(&oid, database->relations, database->nrelations, sizeof(Relation),
+                   compare_leading_oids);
+}
+
+static Status
+visit_database(void *context, const Row *row, RowState state)
+{
+    DatabaseSearch *search = context;
+    const uint8_t *name = row->data + DATABASE_NAME;
+    Database database = {
+        .oid = get_u32(row->data + DATABASE_OID),
+        .encoding = (int) get_u32(row->data + DATABASE_ENCODING),
+        .half_dropped = get_u32(row->data + search->at->datconnlimit) == HALF_DROPPED_LIMIT,
+        .frozen_xid = get_u32(row->data + search->at->datfrozenxid),
+        .min_multi = get_u32(row->data + search->at->datfrozenxid + 4),
+        .tablespace = get_u32(row->data + search->at->datfrozenxid + 8),
+    };
+
+    /* The name is in the encoding of whichever database it was created from: this is a guess. */
+    Decoder decoder = {.encoding = name_looks_like_utf8(name) ? 0 : database.encoding};
+
+    if (state == ROW_ARRIVING)
+        return OK;
+    if (database.oid == INVALID_OID || database.tablespace == INVALID_OID ||
+        database.tablespace == GLOBAL_TABLESPACE)
+        return fail(ERR_DAMAGE, "database has an impossible OID or tablespace");
+    database.name = decode_name(&decoder, name, search->names);
+    decoder_close(&decoder);
+    TRY(GOT(database.name));
+    return vec_push(&search->found, database);
+}
+
+static Status
+read_databases(Scanner *scanner, Catalog *catalog)
+{
+    DatabaseSearch search = {.at = &scanner->io->layout->version->columns,
+                             .names = &catalog->names};
+    Status status = scan_databases(scanner, visit_database, &search);
+
+    vec_sort(&search.found, compare_leading_oids);
+    catalog->databases = search.found.items;
+    TRY(status);
+    if (search.found.count == 0)
+        return fail(ERR_DAMAGE, "catalog pg_database has no rows");
+    for (size_t i = 0; i < search.found.count; i++)
+    {
+        const Database *next = &catalog->databases[i];
+
+        if (i > 0 && next->oid == catalog->databases[catalog->ndatabases - 1].oid)
+            TRY(contradiction(scanner, fail(ERR_DAMAGE,
+                                            "catalog pg_database has two rows for database \"%s\"",
+                                            next->name)));
+        else
+            catalog->databases[catalog->ndatabases++] = *next;
+    }
+    return OK;
+}
+
+static void
+forget_relations(Database *database)
+{
+    free(database->relations);
+    database->relations = NULL;
+    database->nrelations = 0;
+    free(database->columns);
+    database->columns = NULL;
+    vec_free(&database->other_locators);
+    arena_free(&database->names);
+}
+
+static Status
+read_catalogs(Loader *loader)
+{
+    Database *database = loader->database;
+    RelMap map;
+
+    if (database->half_dropped)
+        return with_hint(fail(ERR_UNSUPPORTED, "database was partly dropped"),
+                         "Finish that with DROP DATABASE.");
+    TRY(relmap_read(&loader->scanner->cluster->storage, database->tablespace, database->oid, &map));
+    TRY(ALLOC(database->columns, 1));
+    loader->columns = database->columns;
+    TRY(columns_read(loader->scanner, database, &map, database->columns));
+    TRY(load_classes(loader, &map));
+    TRY(load_names(loader));
+    TRY(load_links(loader));
+    return apply_options(loader);
+}
+
+static Status
+load_database(Scanner *scanner, Database *database)
+{
+    Loader loader = {
+        .scanner = scanner, .database = database, .decoder = {.encoding = database->encoding}};
+    Status status = read_catalogs(&loader);
+
+    decoder_close(&loader.decoder);
+    database->loaded = status == OK;
+    if (!error_is_local(status))
+        return status;
+    forget_relations(database);
+    database->error = status;
+    return OK;
+}
+
+static Status
+read_cluster(Scanner *scanner, const Matcher *matcher, Catalog *catalog)
+{
+    Status status = read_databases(scanner, catalog);
+
+    if (error_is_local(status) && status->hint == NULL)
+        return with_hint(status, "No database can be found without it. Restore it from a backup.");
+    TRY(status);
+    for (size_t i = 0; i < catalog->ndatabases; i++)
+        if (matcher_reaches(matcher, &catalog->databases[i]))
+            TRY(load_database(scanner, &catalog->databases[i]));
+    return OK;
+}
+
+Status
+catalog_load(const Cluster *cluster, const Transactions *transactions, const Selection *selection,
+             Catalog **catalog)
+{
+    Matcher *matcher = NULL;
+    Scanner scanner = {0};
+    PageIO *io = NULL;
+    Status status;
+
+    TRY(ALLOC(*catalog, 1));
+    status = matcher_create(selection, &matcher);
+    if (status == OK)
+        status = pageio_open_readonly(&cluster->storage, &io);
+    if (status == OK)
+        status = scanner_open(&scanner, transactions, io);
+    if (status == OK)
+        status = read_cluster(&scanner, matcher, *catalog);
+    if (status == OK)
+        status = catalog_select(*catalog, selection);
+    scanner_close(&scanner);
+    pageio_close_readonly(io);
+    matcher_free(matcher);
+    if (status != OK)
+    {
+        catalog_free(*catalog);
+        *catalog = NULL;
+    }
+    return status;
+}
+
+void
+catalog_free(Catalog *catalog)
+{
+    if (catalog == NULL)
+        return;
+    for (size_t i = 0; i < catalog->ndatabases; i++)
+    {
+        forget_relations(&catalog->databases[i]);
+        error_free(catalog->databases[i].error);
+    }
+    free(catalog->databases);
+    arena_free(&catalog->names);
+    free(catalog);
+}

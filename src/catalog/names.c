@@ -1,0 +1,164 @@
+/* Reads the names of schemas and access methods, and tells the methods by their handlers. */
+#include "catalog/load.h"
+
+#define BLOOM_HANDLER "blhandler"
+
+typedef struct Named
+{
+    Oid oid;
+    Oid handler;
+    AccessMethod method;
+    const char *name;
+} Named;
+
+typedef struct NameSearch
+{
+    Loader *loader;
+    VEC(Named) found;
+} NameSearch;
+
+Status
+load_name(Loader *loader, const Row *row, Column column, const char **name)
+{
+    return GOT(*name = decode_name(&loader->decoder, row->data + loader->columns->offsets[column],
+                                   &loader->database->names));
+}
+
+static Status
+visit_schema(void *context, const Row *row, RowState state)
+{
+    NameSearch *search = context;
+    Named schema = {.oid = column_u32(search->loader->columns, row, NAMESPACE_OID)};
+
+    if (state == ROW_ARRIVING)
+        return OK;
+    TRY(load_name(search->loader, row, NAMESPACE_NAME, &schema.name));
+    return vec_push(&search->found, schema);
+}
+
+/* A name proves nothing: anyone can create a method on any handler. */
+static AccessMethod
+built_in_method(Oid handler)
+{
+    static const struct
+    {
+        Oid handler;
+        AccessMethod method;
+    } known[] = {{3, AM_HEAP},  {330, AM_BTREE},  {331, AM_HASH}, {332, AM_GIST},
+                 {333, AM_GIN}, {334, AM_SPGIST}, {335, AM_BRIN}};
+
+    for (size_t i = 0; i < lengthof(known); i++)
+        if (known[i].handler == handler)
+            return known[i].method;
+    return AM_UNKNOWN;
+}
+
+static Status
+visit_method(void *context, const Row *row, RowState state)
+{
+    NameSearch *search = context;
+    Named method = {.oid = column_u32(search->loader->columns, row, METHOD_OID),
+                    .handler = column_u32(search->loader->columns, row, METHOD_HANDLER)};
+
+    if (state == ROW_ARRIVING)
+        return OK;
+    method.method = built_in_method(method.handler);
+    TRY(load_name(search->loader, row, METHOD_NAME, &method.name));
+    return vec_push(&search->found, method);
+}
+
+static bool
+value_is(Value value, const char *text)
+{
+    return value.form == VALUE_PLAIN && value.length == strlen(text) &&
+           memcmp(value.bytes, text, value.length) == 0;
+}
+
+static Status
+visit_function(void *context, const Row *row, RowState state)
+{
+    NameSearch *search = context;
+    const Columns *columns = search->loader->columns;
+    Oid oid = column_u32(columns, row, PROC_OID);
+
+    if (state == ROW_ARRIVING || oid < FIRST_NORMAL_OID)
+        return OK;
+    vec_foreach (method, &search->found)
+    {
+        Value symbol;
+        Value library;
+
+        if (method->handler != oid)
+            continue;
+        TRY(column_value(columns, row, PROC_SOURCE, &symbol));
+        TRY(column_value(columns, row, PROC_LIBRARY, &library));
+        if (value_is(symbol, BLOOM_HANDLER) &&
+            (value_is(library, "$libdir/bloom") || value_is(library, "bloom")))
+            method->method = AM_BLOOM;
+    }
+    return OK;
+}
+
+static Status
+read_methods(NameSearch *search)
+{
+    const Loader *loader = search->loader;
+
+    TRY(scan_system_table(loader->scanner, loader->database, PG_AM, visit_method, search));
+    vec_foreach (method, &search->found)
+        if (method->method == AM_UNKNOWN)
+            return scan_system_table(loader->scanner, loader->database, PG_PROC, visit_function,
+                                     search);
+    return OK;
+}
+
+static const Named *
+find_named(const NameSearch *search, Oid oid)
+{
+    if (search->found.count == 0)
+        return NULL;
+    return bsearch(&oid, search->found.items, search->found.count, sizeof(Named),
+                   compare_leading_oids);
+}
+
+static Status
+read_names(NameSearch *schemas, NameSearch *methods)
+{
+    Database *database = schemas->loader->database;
+
+    TRY(scan_system_table(schemas->loader->scanner, database, PG_NAMESPACE, visit_schema, schemas));
+    TRY(read_methods(methods));
+    vec_sort(&schemas->found, compare_leading_oids);
+    vec_sort(&methods->found, compare_leading_oids);
+    for (size_t i = 0; i < database->nrelations; i++)
+    {
+        Relation *relation = &database->relations[i];
+        const Named *schema = find_named(schemas, relation->schema_oid);
+        const Named *method = find_named(methods, relation->method_oid);
+
+        /* A table can outlive its schema if one was created as the other was dropped. */
+        relation->schema = schema != NULL
+                               ? schema->name
+                               : arena_printf(&database->names, "%u", relation->schema_oid);
+        TRY(GOT(relation->schema));
+        relation->method = method != NULL ? method->method : AM_UNKNOWN;
+        relation->method_name = method != NULL ? method->name : "";
+        if (method == NULL && relation->method_oid != INVALID_OID)
+            TRY(contradiction(schemas->loader->scanner,
+                              fail(ERR_DAMAGE, "catalog pg_am lacks access method %u of \"%s\"",
+                                   relation->method_oid, relation->name)));
+    }
+    return OK;
+}
+
+Status
+load_names(Loader *loader)
+{
+    NameSearch schemas = {.loader = loader};
+    NameSearch methods = {.loader = loader};
+    Status status = read_names(&schemas, &methods);
+
+    vec_free(&schemas.found);
+    vec_free(&methods.found);
+    return status;
+}
