@@ -126,6 +126,7 @@ static const Version versions[] = {
         .btree_posting_lists = true,
         .btree_full_safe_xid = true,
         .has_vacuum_truncate_guc = true,
+        .counts_exact_free_space = true,
         .drops_buffers_by_lookup = true,
         .wal_page_magic = 0xD118,
         .wal_image_apply = 0x02,
