@@ -1,0 +1,398 @@
+/* B-trees of random shape, checked after every put; and damaged ones. */
+#include "index/btree_page.h"
+#include "index/btree_summary.h"
+#include "memory_index.h"
+
+#define PLAIN_SIZE 16
+#define NO_BOUND UINT32_MAX
+
+/* A row's key is its number, and a posting list's is that of its first row. */
+typedef struct Level
+{
+    BlockNumber first;
+    BlockNumber end;
+} Level;
+
+static void
+set_flags(uint8_t *page, unsigned flags)
+{
+    uint8_t *at = page + page_special(page) + BTPO_FLAGS;
+
+    put_u16(at, (uint16_t) (get_u16(at) | flags));
+}
+
+/* Starts a page to the right of the last one. A "bound" makes its high key. */
+static uint8_t *
+add_tree_page(MemoryIndex *index, BlockNumber leftmost, uint32_t level, uint32_t bound)
+{
+    BlockNumber block = add_page(index, BTREE_SPECIAL_SIZE);
+    uint8_t *page = index->pages[block];
+
+    btree_set(page, BTPO_PREV, block == leftmost ? BTREE_NO_LINK : block - 1);
+    btree_set(page, BTPO_NEXT, bound == NO_BOUND ? BTREE_NO_LINK : block + 1);
+    btree_set(page, BTPO_LEVEL, level);
+    set_flags(page, level == 0 ? BTP_LEAF : 0);
+    if (bound != NO_BOUND)
+        add_tuple(page, (Tid){0, 1}, bound, PLAIN_SIZE);
+    return page;
+}
+
+static void
+add_entry(uint8_t *page, uint32_t row, uint32_t count)
+{
+    if (count == 1)
+    {
+        add_tuple(page, row_tid(row), row, PLAIN_SIZE);
+        return;
+    }
+
+    uint8_t *tuple = add_tuple(page, (Tid){PLAIN_SIZE, (OffsetNumber) (BT_IS_POSTING | count)}, row,
+                               MAXALIGN(PLAIN_SIZE + count * TID_SIZE));
+    put_u16(tuple + TID_SIZE, index_tuple_info(tuple) | INDEX_AM_RESERVED);
+    for (uint32_t i = 0; i < count; i++)
+        put_tid(tuple + PLAIN_SIZE + (size_t) i * TID_SIZE, row_tid(row + i));
+}
+
+static uint32_t
+high_key(const uint8_t *page)
+{
+    return btree_is_rightmost(page) ? NO_BOUND : tuple_key(page, 1);
+}
+
+static Level
+add_parents(Rng *rng, MemoryIndex *index, Level below, uint32_t level, uint32_t fanout, bool splits)
+{
+    for (BlockNumber child = below.first, end; child < below.end; child = end)
+    {
+        end = child + 2 + rng_below(rng, fanout - 1);
+        end = Min(end, below.end);
+
+        uint8_t *page = add_tree_page(index, below.end, level, high_key(index->pages[end - 1]));
+        add_tuple(page, (Tid){child, 0}, 0, INDEX_TUPLE_HEADER);
+        while (++child < end)
+            if (splits && rng_below(rng, 20) == 0)
+                set_flags(index->pages[child - 1], BTP_INCOMPLETE_SPLIT);
+            else
+                add_tuple(page, (Tid){child, 1}, high_key(index->pages[child - 1]), PLAIN_SIZE);
+    }
+    return (Level){below.end, index->main.nblocks};
+}
+
+static bool
+is_dying(const MemoryIndex *index, BlockNumber block)
+{
+    const uint8_t *page = index->pages[block];
+
+    while (!btree_is(page, BTP_LEAF) && page_max_offset(page) == btree_first_data(page))
+        page = index->pages[btree_downlink(page, btree_first_data(page))];
+    return btree_is(page, BTP_HALF_DEAD);
+}
+
+static BlockNumber
+next_alive(const MemoryIndex *index, BlockNumber block)
+{
+    while (block != BTREE_NO_LINK && is_dying(index, block))
+        block = btree_get(index->pages[block], BTPO_NEXT);
+    return block;
+}
+
+/* Checks the pages that a downlink leads to, and steps *block past them. */
+static const char *
+check_child(MemoryIndex *index, BlockNumber *block, BlockNumber downlink, uint32_t bound)
+{
+    const uint8_t *page;
+
+    if (*block != downlink)
+        return "downlinks and right links disagree";
+    do
+    {
+        page = index->pages[*block];
+        *block = next_alive(index, btree_get(page, BTPO_NEXT));
+    } while (btree_is(page, BTP_INCOMPLETE_SPLIT));
+    return high_key(page) == bound ? NULL : "a high key differs from the parent's pivot";
+}
+
+static const char *
+check_children(MemoryIndex *index, const uint8_t *page, BlockNumber *child)
+{
+    OffsetNumber last = page_max_offset(page);
+    const char *fault = NULL;
+
+    for (OffsetNumber at = btree_first_data(page); at <= last && !fault; at++)
+        fault = check_child(index, child, btree_downlink(page, at),
+                            at < last ? tuple_key(page, at + 1) : high_key(page));
+    return fault;
+}
+
+static void
+see_leaf(MemoryIndex *index, const uint8_t *page)
+{
+    Tid tids[BTREE_MAX_PAGE_TIDS];
+    size_t count;
+
+    must(btree_leaf_tids(page, tids, &count));
+    for (size_t i = 0; i < count; i++)
+        see_row(index, tids[i]);
+}
+
+/* Steps *leftmost down to the next level. */
+static const char *
+check_level(MemoryIndex *index, BlockNumber *leftmost, uint32_t level)
+{
+    BlockNumber block = *leftmost;
+    BlockNumber left = BTREE_NO_LINK;
+    const uint8_t *page = index->pages[block];
+    BlockNumber child = level > 0 ? btree_downlink(page, btree_first_data(page)) : BTREE_NO_LINK;
+    bool fast_root_met = get_u32(index->pages[0] + BTM_FAST_LEVEL) != level;
+
+    *leftmost = child;
+    for (; btree_get(index->pages[block], BTPO_PREV) != BTREE_NO_LINK;)
+        if (!is_dying(index, block = btree_get(index->pages[block], BTPO_PREV)))
+            return "the first downlink skips a page";
+    for (; block != BTREE_NO_LINK; left = block, block = btree_get(page, BTPO_NEXT))
+    {
+        const char *fault = NULL;
+
+        page = index->pages[block];
+        if (btree_is(page, BTP_DELETED) || btree_get(page, BTPO_PREV) != left ||
+            btree_get(page, BTPO_LEVEL) != level)
+            return "a level's links are broken";
+        fast_root_met |= left == BTREE_NO_LINK && block == get_u32(index->pages[0] + BTM_FAST_ROOT);
+        if (level == 0)
+            see_leaf(index, page);
+        else if (!is_dying(index, block) && (fault = check_children(index, page, &child)))
+            return fault;
+    }
+    return fast_root_met ? NULL : "the fast root is not the first of its level";
+}
+
+static const char *
+check_tree(MemoryIndex *index)
+{
+    BlockNumber leftmost = get_u32(index->pages[0] + BTM_ROOT);
+    const char *fault = NULL;
+
+    for (uint32_t level = get_u32(index->pages[0] + BTM_LEVEL) + 1; level-- > 0 && !fault;)
+        fault = check_level(index, &leftmost, level);
+    return fault;
+}
+
+static MemoryIndex *
+build_tree(Rng *rng, unsigned major, uint32_t nleaves, uint32_t fanout, bool splits)
+{
+    MemoryIndex *index = memory_index(AM_BTREE, major, check_tree);
+    uint8_t *meta = index->pages[add_page(index, BTREE_SPECIAL_SIZE)];
+    Level level = {1, nleaves + 1};
+    uint32_t height = 0;
+
+    for (uint32_t leaf = 1; leaf <= nleaves; leaf++)
+    {
+        uint32_t end = index->nrows + 1 + rng_below(rng, 7);
+        uint8_t *page = add_tree_page(index, 1, 0, leaf < nleaves ? end : NO_BOUND);
+
+        for (uint32_t count; index->nrows < end; index->nrows += count)
+        {
+            count = major == 12 ? 1 : 1 + rng_below(rng, end - index->nrows);
+            add_entry(page, index->nrows, count);
+        }
+    }
+    while (level.end - level.first > 1)
+        level = add_parents(rng, index, level, ++height, fanout, splits);
+    set_flags(index->pages[level.first], BTP_ROOT);
+
+    /* As pg_upgrade leaves an old one: pd_lower does not cover the contents. */
+    set_flags(meta, BTP_META);
+    put_u32(meta + BTM_MAGIC, BTREE_MAGIC);
+    put_u32(meta + BTM_VERSION, major == 12 ? 2 + nleaves % 2 : 4);
+    put_u32(meta + BTM_ROOT, level.first);
+    put_u32(meta + BTM_FAST_ROOT, level.first);
+    put_u32(meta + BTM_LEVEL, height);
+    put_u32(meta + BTM_FAST_LEVEL, height);
+    return index;
+}
+
+static unsigned
+count_pages(const MemoryIndex *index, BtreePageKind kind)
+{
+    unsigned count = 0;
+
+    for (BlockNumber block = 0; block < index->main.nblocks; block++)
+    {
+        BtreePageSummary summary;
+
+        must(btree_summarize_page(index->pages[block], TEST_BLOCK_SIZE, block, NULL, &summary));
+        count += summary.kind == kind;
+    }
+    return count;
+}
+
+static void
+kill_all(MemoryIndex *index)
+{
+    memset(index->dead, true, index->nrows);
+}
+
+static void
+test_random_trees(Rng *rng, unsigned major)
+{
+    bool sound = true;
+    bool counted = true;
+    uint64_t deleted = 0;
+
+    for (unsigned round = 0; round < 40 && sound; round++)
+    {
+        MemoryIndex *index =
+            build_tree(rng, major, 1 + rng_below(rng, 200), 2 + rng_below(rng, 40), round % 2);
+        uint32_t ndead = 0;
+
+        for (int pass = 0; pass < 2 && sound; pass++)
+        {
+            uint32_t before = ndead;
+            IndexCounts counts;
+
+            ndead = kill_rows(rng, index);
+            sound = cleans_soundly(index, &counts);
+            counted &= counts.entries_removed == ndead - before &&
+                       counts.entries_left == index->nrows - ndead &&
+                       counts.pages_free == count_pages(index, BTREE_PAGE_DELETED);
+            deleted += counts.pages_deleted;
+        }
+        free(index);
+    }
+    ok(sound && deleted > 1000, "version %u: every put leaves a sound tree", major);
+    ok(counted, "and the counts are right");
+}
+
+static void
+test_mass_deletion(Rng *rng)
+{
+    MemoryIndex *index = build_tree(rng, 18, 1000, 90, false);
+    uint32_t height = get_u32(index->pages[0] + BTM_LEVEL);
+    IndexCounts counts;
+
+    kill_all(index);
+    must(clean_memory_index(index, false, &counts));
+    ok(index_is_sound(index, true), "all rows go");
+    is_int(counts.pages_deleted, index->main.nblocks - height - 2, "one page a level is left");
+    is_int(get_u32(index->pages[0] + BTM_FAST_LEVEL), 0, "and the leaf is the fast root");
+    ok(index->puts < 60 && index->pages_put < 1200, "in %u puts of %u pages in all", index->puts,
+       index->pages_put);
+    free(index);
+}
+
+static void
+test_keep_structure(Rng *rng)
+{
+    MemoryIndex *index = build_tree(rng, 18, 50, 8, false);
+    IndexCounts counts;
+
+    kill_all(index);
+    must(clean_memory_index(index, true, &counts));
+    ok(index_is_sound(index, true) && index->largest_group == 1 && counts.pages_deleted == 0,
+       "keep_structure puts single pages and deletes none");
+    ok(cleans_soundly(index, &counts) && counts.pages_deleted >= 49, "a later pass catches up");
+    free(index);
+}
+
+static const char *
+check_until_half_dead(MemoryIndex *index)
+{
+    if (count_pages(index, BTREE_PAGE_HALF_DEAD) > 0)
+        index->fail_at = index->puts + 1;
+    return check_tree(index);
+}
+
+static void
+test_tall_branch(Rng *rng)
+{
+    MemoryIndex *index = build_tree(rng, 18, 2100, 2, false);
+    IndexCounts counts;
+
+    kill_all(index);
+    index->dead[0] = false; /* so that the branch has left siblings too */
+    index->checker = check_until_half_dead;
+    error_free(clean_memory_index(index, false, &counts));
+    is_int(count_pages(index, BTREE_PAGE_HALF_DEAD), 1, "a very tall branch takes two groups");
+    index->checker = check_tree;
+    index->fail_at = 0;
+    ok(cleans_soundly(index, &counts), "and after a crash between them it is finished");
+    is_int(count_pages(index, BTREE_PAGE_HALF_DEAD), 0, "and no half-dead page is left");
+    free(index);
+}
+
+static void
+test_broken_links(Rng *rng)
+{
+    /* Blocks 1 to 40 are the leaves, and 41 to 60 their parents. */
+    static const struct
+    {
+        const char *name;
+        BlockNumber block;
+        unsigned field;
+        uint32_t value;
+        const char *words;
+    } cases[] = {
+        {"a right link past the end", 5, BTPO_NEXT, 9999, "block 5: page has an impossible"},
+        {"a right link that skips a leaf", 5, BTPO_NEXT, 7, "block 5: right sibling is not"},
+        {"a wrong left link", 6, BTPO_PREV, 2, "block 5: right sibling 6 does not"},
+        {"a link to another level", 1, BTPO_PREV, 50, "block 50: a link leads"},
+        {"a leaf with a level", 9, BTPO_LEVEL, 1, "block 9: B-tree page's flags"}};
+
+    for (size_t i = 0; i < lengthof(cases); i++)
+    {
+        MemoryIndex *index = build_tree(rng, 18, 40, 2, false);
+
+        kill_all(index);
+        btree_set(index->pages[cases[i].block], cases[i].field, cases[i].value);
+        ok(finds_damage(index, cases[i].words), "%s is damage", cases[i].name);
+        free(index);
+    }
+
+    MemoryIndex *index = build_tree(rng, 18, 40, 2, false);
+    memset(index->dead, true, 7);
+    btree_set(index->pages[59], BTPO_NEXT, 55);
+    ok(finds_damage(index, "cycle"), "so is a cycle of right links");
+    memset(index->pages[20], 0, TEST_BLOCK_SIZE);
+    ok(finds_damage(index, "block 20: page is blank"), "and a leaf that was lost to zeros");
+    index->nrows = 1;
+    ok(finds_damage(index, "but the table has 1 blocks"), "and an entry past the table's end");
+    free(index);
+}
+
+static void
+test_deleted_formats(void)
+{
+    const Version *old = version_by_major(13);
+    const Version *new = version_by_major(14);
+    const FullXid xid = ((FullXid) 2 << 32) - 5;
+    uint8_t page[TEST_BLOCK_SIZE];
+
+    page_init(page, TEST_BLOCK_SIZE, BTREE_SPECIAL_SIZE);
+    btree_mark_deleted(page, old, xid);
+    ok(btree_deleted_by(page, old, xid + 100) && !btree_deleted_by(page, old, xid - 1),
+       "a 32-bit deletion XID is compared across the wrap");
+    ok(btree_deleted_by(page, new, FIRST_NORMAL_XID), "and no longer counts after pg_upgrade");
+    btree_mark_deleted(page, new, xid);
+    ok(btree_deleted_by(page, new, xid) && !btree_deleted_by(page, new, xid - 1),
+       "a 64-bit one is compared whole");
+}
+
+int
+main(void)
+{
+    Rng rng = rng_seeded(1);
+
+    test_random_trees(&rng, 12);
+    test_random_trees(&rng, 18);
+    test_mass_deletion(&rng);
+    test_keep_structure(&rng);
+    test_tall_branch(&rng);
+    test_broken_links(&rng);
+    test_deleted_formats();
+
+    MemoryIndex *index = build_tree(&rng, 18, 24, 4, true);
+    memset(index->dead + 5, true, index->nrows * 3 / 4);
+    test_random_damage(&rng, index, 5000);
+    free(index);
+    return tap_done();
+}
