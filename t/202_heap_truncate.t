@@ -90,6 +90,28 @@ subtest 'truncate' => sub {
     check_cut($cluster, $result);
 };
 
+# A B-tree under another handler is an access method that the tool cannot know.
+subtest 'indexes that cannot be cleaned, or need not be' => sub {
+    my $cluster = $source->copy->start;
+    $cluster->psql(<<~'SQL');
+        CREATE FUNCTION other(internal) RETURNS index_am_handler LANGUAGE internal AS 'bthandler';
+        CREATE ACCESS METHOD other TYPE INDEX HANDLER other;
+        CREATE OPERATOR CLASS other_ops DEFAULT FOR TYPE int USING other AS OPERATOR 1 <, OPERATOR 2 <=,
+            OPERATOR 3 =, OPERATOR 4 >=, OPERATOR 5 >, FUNCTION 1 btint4cmp(int, int);
+        VACUUM (TRUNCATE OFF) t131_129;
+        DELETE FROM t131_129 WHERE k = 2;
+        BEGIN; CREATE INDEX ON t131_129 USING other (k); COMMIT;
+        DELETE FROM t131_129 WHERE k = 1;
+        SQL
+    like $cluster->try_psql('CREATE UNIQUE INDEX CONCURRENTLY failed ON t131_127 (pad)')->{stderr},
+      qr/could not create unique index/, 'a concurrent build fails';
+    my $result = $cluster->stop->reltool_json(qw(vacuum -t t131_129 -t t131_127));
+    exits $result, 2;
+    is_deeply [ heap_lines($cluster->relation_path('t131_129')) ], [qw(D D)],
+      'under an unknown index, dead line pointers stay, and only blocks without any are cut';
+    is relation_in($result, 't131_127')->{bytes_after}, 4 * 8192, 'an index that is not ready is ignored';
+};
+
 # Holes stand in for the gigabytes: the server takes them for new pages, and inserts after them.
 subtest 'several segments' => sub {
     my $cluster = $source->start;

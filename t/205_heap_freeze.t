@@ -136,6 +136,13 @@ subtest 'what holds the oldest XID back is named' => sub {
         forgotten_slot => q{SELECT pg_create_logical_replication_slot('forgotten_slot', 'pgoutput')},
         forgotten_xact => q{BEGIN; SELECT txid_current(); PREPARE TRANSACTION 'forgotten_xact'},
         leftover_temp  => 'CREATE TEMPORARY TABLE leftover_temp AS SELECT 1',
+        other_method   => <<~'SQL',
+            BEGIN;
+            CREATE FUNCTION other(internal) RETURNS table_am_handler LANGUAGE internal AS 'heap_tableam_handler';
+            CREATE ACCESS METHOD other TYPE TABLE HANDLER other;
+            CREATE TABLE other_method USING other AS SELECT 1;
+            COMMIT
+            SQL
     );
     for my $name (sort keys %setups) {
         my $cluster = $source->copy->start;

@@ -180,10 +180,12 @@ prune_chain(Pruning *p, OffsetNumber root)
         lines[root].redirect = chain[ndead];
     }
 
-    /* A dead version after one that stays is an update that was rolled back, and ends the chain. */
-    while (ndead < length && lines[chain[ndead]].verdict.state != TUPLE_DEAD)
-        ndead++;
-    for (unsigned i = ndead; i < length; i++)
+    /* What follows a live version, or is dead after one that stays, was rolled back. */
+    unsigned end = ndead;
+    while (end < length && lines[chain[end]].verdict.state != TUPLE_DEAD)
+        if (lines[chain[end++]].verdict.state == TUPLE_LIVE)
+            break;
+    for (unsigned i = end; i < length; i++)
         lines[chain[i]].in_chain = false;
     return OK;
 }
