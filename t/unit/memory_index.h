@@ -145,6 +145,20 @@ add_page(MemoryIndex *index, uint32_t special_size)
     return index->main.nblocks++;
 }
 
+#define SPECIAL_AT (TEST_BLOCK_SIZE - 8)
+
+/* Adds a page whose special space is these four words. */
+static inline BlockNumber
+add_marked_page(MemoryIndex *index, uint16_t first, uint16_t second, uint16_t third,
+                uint16_t fourth)
+{
+    const uint16_t special[] = {first, second, third, fourth};
+    BlockNumber block = add_page(index, sizeof(special));
+
+    memcpy(index->pages[block] + SPECIAL_AT, special, sizeof(special));
+    return block;
+}
+
 /* Appends a tuple with a 32-bit key, and returns it. */
 static inline uint8_t *
 add_tuple(uint8_t *page, Tid tid, uint32_t key, uint32_t size)
