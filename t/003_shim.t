@@ -68,6 +68,9 @@ is(
     'a quota stops growth but not overwriting, and gives freed space back'
 );
 
+($run) = under_shim('put(1); print `stat -f -c %a .`', quota => 1, hide_quota => 1);
+like($run->{stdout}, qr/^error ENOSPC;[1-9]/, 'a hidden quota is not announced');
+
 my $cluster = Reltool::Cluster->new;
 my $base    = $cluster->path('base');
 $cluster->start(shim => { quota => { $base => tree_bytes($base) + 1024 * $KB } });

@@ -1,25 +1,86 @@
-# The test suite. docs/testing.md describes the targets and their variables.
+# The tests and linters. docs/testing.md describes the targets and their variables.
 
 TESTS ?= $(sort $(wildcard t/unit/*.c)) $(sort $(wildcard t/*.t))
+THREADED_TESTS = $(shell grep -lE -e "--jobs|[' ]-j ?[2-9']|workers_|pthread_" $(TESTS))
+JOBS ?= $(shell nproc)
 PROVE_FLAGS ?=
 
 SHIM := .build/shim.so
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %.c,$(TESTS)))
 PERL_TESTS := $(filter %.t,$(TESTS))
 
-.PHONY: check
+C_FILES = $(shell find include src t bench -name '*.[ch]' | sort)
+PERL_FILES = $(shell find t bench -name '*.t' -o -name '*.p[lm]' | sort)
+
+PERL = RELTOOL_BINARY=$(abspath $(BINARY)) perl -It/lib
+PROVE = RELTOOL_BINARY=$(abspath $(BINARY)) prove -j$(JOBS) $(PROVE_FLAGS)
+
+# The compiler runs in a second make, once what it needs has been installed.
+SUBMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+build_in = BUILD=.build/$(1) BINARY=.build/$(1)/pg_reltool
+
+.PHONY: check check-all check-sanitize check-tsan demo lint
+.PHONY: test-packages test-programs lint-format lint-tidy lint-perl lint-warnings lint-includes
+
+test-packages:
+	@t/install-packages test
+
+test-programs: $(SHIM) $(UNIT_PROGRAMS) $(if $(PERL_TESTS),$(BINARY))
+	@:
 
 $(BUILD)/t/unit/%: t/unit/%.c $(LIBRARY)
 	@mkdir -p $(@D)
 	$(CC) $(BASE_FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -MMD -MP -o $@ $< $(LIBRARY) $(LIBS) -lm
 
 # Never built with a sanitizer: it is also loaded into servers.
-$(SHIM): $(wildcard t/shim/*.[ch])
+$(SHIM): t/shim/calls.c t/shim/fault.c t/shim/quota.c t/shim/shim.h
 	@mkdir -p $(@D)
-	$(CC) $(BASE_FLAGS) -O2 -g -U_FORTIFY_SOURCE -fPIC -fvisibility=hidden -shared -o $@ $(filter %.c,$^) -ldl
+	$(CC) $(BASE_FLAGS) -O2 -g -U_FORTIFY_SOURCE -fPIC -fvisibility=hidden -shared \
+		-o $@ $(filter %.c,$^) -ldl
 
-check: $(SHIM) $(UNIT_PROGRAMS) $(if $(PERL_TESTS),$(if $(wildcard src/cli/main.c),$(BINARY))) ## run the tests (TESTS=FILE... for some)
-	RELTOOL_BINARY=$(abspath $(BINARY)) PERL5LIB=$(CURDIR)/t/lib \
-		prove $(PROVE_FLAGS) $(UNIT_PROGRAMS) $(PERL_TESTS)
+check: test-packages ## run the tests (TESTS=FILE... for some)
+	@$(SUBMAKE) test-programs
+	@$(PERL) -MReltool::Server -e 'Reltool::Server::announce()'
+	$(PROVE) $(PERL_TESTS) $(UNIT_PROGRAMS)
+
+check-all: test-packages ## run all tests on every server found
+	@majors=$$($(PERL) -MReltool::Server=all_servers -le 'print $$_->major for all_servers()') && \
+	for major in $$majors; do $(MAKE) --no-print-directory check PG_VERSION=$$major || exit; done
+
+check-sanitize: ## run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
+	@$(MAKE) --no-print-directory check $(call build_in,sanitize) \
+		CFLAGS='-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+check-tsan: ## run the tests that use threads under ThreadSanitizer
+	@$(MAKE) --no-print-directory check $(call build_in,tsan) CFLAGS='-O1 -g -fsanitize=thread' \
+		TESTS='$(THREADED_TESTS)'
+
+demo: test-packages ## bloat a scratch cluster, vacuum it, and let the server check the result
+	@$(SUBMAKE) -s $(BINARY)
+	@$(PERL) t/demo.pl
+
+lint: ## run the formatter's check, the linters and a build with -Werror
+	@t/install-packages test lint
+	@$(SUBMAKE) -s -k lint-format lint-includes lint-perl lint-warnings lint-tidy
+
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+
+lint-includes:
+	prove -Q t/000_includes.t
+
+lint-perl:
+	perlcritic --quiet $(PERL_FILES)
+
+lint-warnings:
+	$(MAKE) test-programs $(call build_in,werror) CFLAGS='-O2 -Werror'
+
+lint-tidy: $(patsubst %.c,.build/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+# A file that needs more flags sets TIDY_FLAGS for its own stamp.
+.build/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(BASE_FLAGS) $(TIDY_FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
 
 -include $(UNIT_PROGRAMS:=.d)

@@ -218,23 +218,31 @@ shim_read(int fd, void *bytes, size_t length)
 EXPORT(read);
 
 static int
+sync_with(int (*real_sync)(int), int fd)
+{
+    if (fails_on_fd("sync", fd, 0, 0))
+        return -1;
+    return getenv("SHIM_NO_SYNC") ? 0 : real_sync(fd);
+}
+
+static int
 shim_fsync(int fd)
 {
-    return fails_on_fd("sync", fd, 0, 0) ? -1 : REAL(fsync)(fd);
+    return sync_with(REAL(fsync), fd);
 }
 EXPORT(fsync);
 
 static int
 shim_fdatasync(int fd)
 {
-    return fails_on_fd("sync", fd, 0, 0) ? -1 : REAL(fdatasync)(fd);
+    return sync_with(REAL(fdatasync), fd);
 }
 EXPORT(fdatasync);
 
 static int
 shim_syncfs(int fd)
 {
-    return fails_on_fd("sync", fd, 0, 0) ? -1 : REAL(syncfs)(fd);
+    return sync_with(REAL(syncfs), fd);
 }
 EXPORT(syncfs);
 
@@ -458,7 +466,7 @@ EXPORT_64(fstat);
 static int
 adjust_statvfs(struct statvfs *status, Quota *quota)
 {
-    if (quota)
+    if (quota && !getenv("SHIM_HIDE_QUOTA"))
     {
         status->f_bsize = status->f_frsize = QUOTA_BLOCK;
         status->f_blocks = (fsblkcnt_t) (quota_limit(quota) / QUOTA_BLOCK);
@@ -491,7 +499,7 @@ adjust_statfs(struct statfs *status, Quota *quota)
 
     if (type)
         status->f_type = strtol(type, NULL, 0);
-    if (quota)
+    if (quota && !getenv("SHIM_HIDE_QUOTA"))
     {
         status->f_bsize = status->f_frsize = QUOTA_BLOCK;
         status->f_blocks = (fsblkcnt_t) (quota_limit(quota) / QUOTA_BLOCK);

@@ -15,12 +15,13 @@ use warnings;
 use Carp        qw(croak);
 use Digest::MD5 qw(md5_hex);
 use Exporter    qw(import);
-use List::Util  qw(any);
+use List::Util  qw(any sum0);
 use Reltool::Judge::Database;
+use Reltool::Page qw(tuple_count);
 use Reltool::System qw(read_file run_command);
 use Test::More      ();
 
-our @EXPORT_OK = qw(snapshot judge judge_ok);
+our @EXPORT_OK = qw(snapshot judge judge_ok dead_tuples);
 
 my @SCOPE_OPTIONS = qw(tables databases catalogs);
 
@@ -285,6 +286,36 @@ sub judge {
     $options{in_place} ? $cluster->stop : $trial{cluster}->destroy;
     $cluster->start if $was_running;
     return @{ $trial{complaints} };
+}
+
+# Maps "database.table" to the number of its tuples and dead line pointers that are not live
+# rows, for every heap of a stopped cluster that has any. Options: tables, databases, catalogs, and
+# in_place, which saves the copy but is exact only for tables that are not catalogs.
+sub dead_tuples {
+    my ($cluster, %options) = @_;
+    croak 'the server is running' if $cluster->is_running;
+    my $source = _start_scratch($options{in_place} ? $cluster : $cluster->copy);
+    my (%dead, @seen);
+    for my $name (_database_names($source, \%options)) {
+        my $database = Reltool::Judge::Database->new($source, $name, []);
+        my @tables   = grep { $_->{heap} && _in_scope($_, \%options) } $database->tables;
+        for my $oid (grep { $_ } map { @{$_}{qw(oid toast)} } @tables) {
+            my ($table, $path) = @{ ($database->rows("SELECT ${oid}::regclass, pg_relation_filepath($oid)"))[0] };
+            my $stored = _stored_tuples($cluster, $cluster->path($path));
+            my $live   = ($database->rows("SELECT count(*) FROM ONLY $table"))[0][0];
+            $dead{"$name.$table"} = $stored - $live if $stored != $live;
+        }
+        push @seen, @tables;
+        $database->quit;
+    }
+    $options{in_place} ? $source->stop : $source->destroy;
+    _require_tables($options{tables}, @seen);
+    return \%dead;
+}
+
+sub _stored_tuples {
+    my ($cluster, $file) = @_;
+    return sum0 map { tuple_count($cluster->read_page($file, $_)) } 0 .. $cluster->block_count($file) - 1;
 }
 
 sub judge_ok {

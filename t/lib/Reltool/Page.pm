@@ -7,7 +7,7 @@ use warnings;
 
 use Exporter qw(import);
 
-our @EXPORT_OK = qw(page_checksum page_header line_pointers set_line_pointer);
+our @EXPORT_OK = qw(page_checksum page_header line_pointers tuple_count set_line_pointer);
 
 my $HEADER_BYTES = 24;
 my @SEEDS        = map { hex } qw(
@@ -50,6 +50,13 @@ sub line_pointers {
     return map {
         +{ number => ++$number, offset => $_ & 0x7FFF, flags => $_ >> 15 & 3, length => $_ >> 17 }
     } unpack "x$HEADER_BYTES L$count", $page;
+}
+
+# How many line pointers are normal or dead.
+sub tuple_count {
+    my ($page) = @_;
+    my $count = (page_header($page)->{lower} - $HEADER_BYTES) / 4;
+    return $count <= 0 ? 0 : scalar grep { $_ & 1 << 15 } unpack "x$HEADER_BYTES L$count", $page;
 }
 
 # Overwrites a line pointer of the page behind the reference; fields left out become 0.

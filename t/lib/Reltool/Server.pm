@@ -77,6 +77,15 @@ sub server_with {
     return $server;
 }
 
+# Says which servers the tests will use.
+sub announce {
+    my $default = default_server();
+    printf "PostgreSQL %d in %s%s\n", $_->major, $_->bindir,
+      $_ == $default ? ' runs all tests' : ' runs those that compare versions'
+      for all_servers();
+    return;
+}
+
 sub major  { my ($self) = @_; return $self->{major} }
 sub bindir { my ($self) = @_; return $self->{bindir} }
 sub bin    { my ($self, $name) = @_; return "$self->{bindir}/$name" }

@@ -11,6 +11,8 @@ package Reltool::Shim;
 #   short_at   the nth read or write transfers half; with persist, all later too
 #   signal_at  sends signal (a name; INT by default) just before the nth call
 #   quota      {DIRECTORY => BYTES}: each tree is a file system of that size. See tree_bytes()
+#   hide_quota statvfs and statfs tell of the real file system, so space runs out unannounced
+#   no_sync    syncs are counted but not done, which is faster
 #   fs_type    what statfs reports: btrfs, zfs, nfs, xfs, ext4 or a number
 #
 # A command's result then has {calls}, a list of {kind, path, offset, length, hit}, and {hit}, the
@@ -33,7 +35,7 @@ my $QUOTA_BLOCK = 4096;
 my @CHANGES     = qw(write sync truncate allocate rename unlink);
 my @ACTIONS     = qw(kill tear fail short signal);
 my %KNOWN_KIND  = map { $_ => 1 } @CHANGES, qw(open close read mkdir);
-my %KNOWN_KEY   = map { $_ => 1 } qw(calls path errno persist signal quota fs_type program),
+my %KNOWN_KEY   = map { $_ => 1 } qw(calls path errno persist signal quota hide_quota no_sync fs_type program),
   map { "${_}_at" } @ACTIONS;
 my %FS_TYPE =
   (btrfs => 0x9123_683E, zfs => 0x2FC1_2FC1, nfs => 0x6969, xfs => 0x5846_5342, ext4 => 0xEF53);
@@ -59,6 +61,8 @@ sub shim_environment {
         SHIM_PATH    => $settings->{path},
         SHIM_PROGRAM => $settings->{program},
         SHIM_PERSIST => $settings->{persist},
+        SHIM_NO_SYNC => $settings->{no_sync} || undef,
+        SHIM_HIDE_QUOTA => $settings->{hide_quota} || undef,
         SHIM_LOG     => $log,
         SHIM_ACTION  => $action,
         SHIM_AT      => $action && $settings->{"${action}_at"},

@@ -7,7 +7,7 @@ use warnings;
 
 use Exporter qw(import);
 use Reltool::Cluster;
-use Reltool::Judge  qw(snapshot judge judge_ok);
+use Reltool::Judge  qw(snapshot judge judge_ok dead_tuples);
 use Reltool::Page   qw(page_checksum page_header line_pointers set_line_pointer);
 use Reltool::Server qw(installed_servers all_servers default_server server_version server_with);
 use Reltool::Shim   qw(tree_bytes);
@@ -20,7 +20,7 @@ use Reltool::Tool qw(tool_path reltool start_reltool finish_reltool exits relati
 
 ## no critic (ProhibitAutomaticExportation)
 our @EXPORT = qw(
-  snapshot judge judge_ok tree_bytes
+  snapshot judge judge_ok dead_tuples tree_bytes
   page_checksum page_header line_pointers set_line_pointer
   installed_servers all_servers default_server server_version server_with
   checkout is_root scratch_dir stage give_away make_dir
