@@ -17,7 +17,7 @@ use Time::HiRes       qw(time);
 my ($rows, $runs, @patterns) = @ARGV;
 die "usage: $0 ROWS RUNS [PATTERN...]\n" if !$rows || !$runs;
 
-my %SETTINGS = (fsync => 'on', shared_buffers => '128MB', maintenance_work_mem => '256MB');
+my %SETTINGS  = (fsync  => 'on', shared_buffers => '128MB', maintenance_work_mem => '256MB');
 my %CONTENDER = (server => \&server_vacuum, tool => \&tool_vacuum);
 
 sub tool_vacuum {
@@ -41,7 +41,8 @@ sub measure {
     my $started = time;
     $CONTENDER{$name}->($copy);
     my @result = (time - $started, heap_blocks($copy));
-    die "the $name left dead tuples\n" if $verify && %{ dead_tuples($copy, tables => ['accounts'], in_place => 1) };
+    die "the $name left dead tuples\n"
+      if $verify && %{ dead_tuples($copy, tables => ['accounts'], in_place => 1) };
     $copy->destroy;
     return @result;
 }
@@ -53,7 +54,8 @@ sub summary {
 
 STDOUT->autoflush;
 tool_path();    # Puts the binary in place before the clock runs.
-printf "PostgreSQL %d, %d rows; seconds as median (least-most) of %d runs\n", default_server()->major, $rows, $runs;
+printf "PostgreSQL %d, %d rows; seconds as median (least-most) of %d runs\n",
+  default_server()->major, $rows, $runs;
 my $LINE = "%-8s %20s %20s %9s %14s %12s\n";
 printf $LINE, 'pattern', 'server', 'pg_reltool', 'speed-up', 'server blocks', 'tool blocks';
 

@@ -44,7 +44,8 @@ sub forbidden {
 is_deeply(
     [
         forbidden(
-            'heap', join "\n",
+            'heap',
+            join "\n",
             map { "#include $_" } qw("util/a.h" <sys/stat.h> "change/b.h" <index/c.h> "../ops/d.h")
         )
     ],

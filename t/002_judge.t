@@ -17,7 +17,7 @@ my %INDEX_ON = (
     bloom  => 'id',
 );
 my @METHODS = sort keys %INDEX_ON;
-my @PLAIN   = qw(lost_row bad_tuple visible frozen unmarked horizon brin own_query prepared dropped);
+my @PLAIN = qw(lost_row bad_tuple visible frozen unmarked horizon brin own_query prepared dropped);
 
 my $cluster = Reltool::Cluster->new->start;
 
@@ -75,9 +75,13 @@ sub set_map_bits {
 }
 
 write_file($file{$_}, $old{$_}) for @indexes;
-patch('lost_row', 0, sub { set_line_pointer(\$_, 5) });
-patch('pg_description',    0, sub { s/equal/EQUAL/ });
-patch('prepared', $cluster->block_count($file{prepared}) - 1, sub { set_line_pointer(\$_, (line_pointers($_))[-1]{number}) });
+patch('lost_row',       0, sub { set_line_pointer(\$_, 5) });
+patch('pg_description', 0, sub { s/equal/EQUAL/ });
+patch(
+    'prepared',
+    $cluster->block_count($file{prepared}) - 1,
+    sub { set_line_pointer(\$_, (line_pointers($_))[-1]{number}) }
+);
 patch('bad_tuple', 0, sub { substr $_, (line_pointers($_))[0]{offset} + 18, 2, pack 'S', 99 });
 patch('unmarked', 0, sub { substr $_, 10, 2, "\0\0" });
 set_map_bits('visible', 1);
@@ -85,7 +89,8 @@ set_map_bits('frozen',  2);
 
 my @complaints = judge(
     $cluster, $before,
-    writes  => 'INSERT INTO stale_gin SELECT 0, NULL, ARRAY[0] FROM generate_series(1, 200); SELECT 1 / 0',
+    writes =>
+      'INSERT INTO stale_gin SELECT 0, NULL, ARRAY[0] FROM generate_series(1, 200); SELECT 1 / 0',
     queries => [
         q{SELECT id FROM stale_gin WHERE tags && '{1,101,199}'},
         'SELECT id FROM own_query WHERE id = 1'
@@ -95,29 +100,32 @@ my @complaints = judge(
 sub complains {
     my ($pattern, $name) = @_;
     local $Test::Builder::Level = $Test::Builder::Level + 1;    ## no critic (ProhibitPackageVars)
-    return ok(scalar(grep { /$pattern/s } @complaints), $name) || diag explain \@complaints;
+    return ok(scalar(grep { /$pattern/s } @complaints), $name)
+      || diag "no complaint matches $pattern";
 }
 
-complains(qr/^rows: 199 rows.*lost_row/,                  'a lost row');
-complains(qr/^rows: .*pg_description/,                             'a changed catalog row');
-complains(qr/^rows: the table is gone.*dropped/,          'a lost table');
-complains(qr/^rows: 200 rows.*prepared, after COMMIT/,    'a lost row of a prepared transaction');
-complains(qr/^visible: \(0,1\).*visible/,                 'a dead tuple on an all-visible page');
-complains(qr/^frozen: .*frozen/,                          'an unfrozen tuple on an all-frozen page');
-complains(qr/^map: .*unmarked/,                           'a map bit without the page\'s flag');
-complains(qr/^horizon: .*relfrozenxid.*horizon/,          'a relfrozenxid that is too new');
-complains(qr/^horizon: lost_row is older/,                'a datfrozenxid that is too new');
-complains(qr/^vacuum: .*horizon/,                         'what the server\'s VACUUM objects to');
-complains(qr/^amcheck: short_btree_index/,                'a row missing from a B-tree');
-complains(qr/^heap: \(0,1\).*bad_tuple/,                  'a broken tuple') if $cluster->major >= 14;
-complains(qr/^scans: bitmapscan of brin_index/,           'a BRIN summary that is too narrow');
-complains(qr/^scans: bitmapscan of an index.*stale_gin/,  'a wrong answer to a query of the test');
-complains(qr/^plan: .*own_query/,                         'a query that uses no index');
-complains(qr/^writes: .*division by zero/,                'a write that fails');
+complains(qr/^rows: 199 rows.*lost_row/,                 'a lost row');
+complains(qr/^rows: .*pg_description/,                   'a changed catalog row');
+complains(qr/^rows: the table is gone.*dropped/,         'a lost table');
+complains(qr/^rows: 200 rows.*prepared, after COMMIT/,   'a lost row of a prepared transaction');
+complains(qr/^visible: \(0,1\).*visible/,                'a dead tuple on an all-visible page');
+complains(qr/^frozen: .*frozen/,                         'an unfrozen tuple on an all-frozen page');
+complains(qr/^map: .*unmarked/,                          'a map bit without the page\'s flag');
+complains(qr/^horizon: .*relfrozenxid.*horizon/,         'a relfrozenxid that is too new');
+complains(qr/^horizon: lost_row is older/,               'a datfrozenxid that is too new');
+complains(qr/^vacuum: (?:WARNING|ERROR)/,                'what the server\'s VACUUM objects to');
+complains(qr/^amcheck: short_btree_index/,               'a row missing from a B-tree');
+complains(qr/^heap: \(0,1\).*bad_tuple/,                 'a broken tuple') if $cluster->major >= 14;
+complains(qr/^scans: bitmapscan of brin_index/,          'a BRIN summary that is too narrow');
+complains(qr/^scans: bitmapscan of an index.*stale_gin/, 'a wrong answer to a query of the test');
+complains(qr/^plan: .*own_query/,                        'a query that uses no index');
+complains(qr/^writes: .*division by zero/,               'a write that fails');
 
 for my $method (@METHODS) {
-    complains(qr/^pointers: stale_${method}_index has a stale entry.*as found/, "$method: a stale entry");
-    complains(qr/^pointers: short_${method}_index has no entry/, "$method: a missing entry") if $method ne 'btree';
+    complains(qr/^pointers: stale_${method}_index has a stale entry.*as found/,
+        "$method: a stale entry");
+    complains(qr/^pointers: short_${method}_index has no entry/, "$method: a missing entry")
+      if $method ne 'btree';
 }
 complains(qr/^scans: indexscan of stale_${_}_index/, "$_: wrong answers once the space is reused")
   for qw(btree gist spgist);

@@ -19,8 +19,11 @@ for my $pattern (patterns()) {
 
     exits($cluster->reltool('vacuum'), 0, "$pattern: vacuum");
     is_deeply(dead_tuples($cluster, @scope), {}, "$pattern: none is left");
-    cmp_ok(heap_blocks($cluster), '<=', heap_blocks(server_vacuum($peer)),
-        "$pattern: the heap is no larger than after the server's VACUUM");
+    cmp_ok(
+        heap_blocks($cluster), '<=',
+        heap_blocks(server_vacuum($peer)),
+        "$pattern: the heap is no larger than after the server's VACUUM"
+    );
     judge_ok($cluster, $before, "$pattern: the judge passes", in_place => 1);
     $_->destroy for $cluster, $peer;
 }

@@ -22,7 +22,8 @@ sub measure {
 }
 
 STDOUT->autoflush;
-printf "Making a scratch PostgreSQL %d cluster: a table of %d rows, the last three quarters deleted.\n",
+printf
+  "Making a scratch PostgreSQL %d cluster: a table of %d rows, the last three quarters deleted.\n",
   default_server()->major, $ROWS;
 my $cluster  = workload_cluster('tail', $ROWS);
 my $snapshot = snapshot($cluster);
@@ -35,9 +36,11 @@ die "pg_reltool exited with $run->{exit}\n" if $run->{exit};
 
 my $after = measure($cluster);
 printf "\n%-12s %10s %10s\n", 'accounts', 'before', 'after';
-printf "%-12s %10d %10d\n", $_, $before->{$_}, $after->{$_} for 'live rows', 'dead tuples', 'table (kB)';
+printf "%-12s %10d %10d\n", $_, $before->{$_}, $after->{$_}
+  for 'live rows', 'dead tuples', 'table (kB)';
 
-print "\nStarting the server to check rows, checksums, indexes and maps, before and after new writes.\n";
+print
+  "\nStarting the server to check rows, checksums, indexes and maps, before and after new writes.\n";
 my @complaints = judge($cluster, $snapshot, in_place => 1);
 die join("\n", @complaints), "\n" if @complaints;
 print "The server finds nothing wrong. The scratch cluster is removed.\n";

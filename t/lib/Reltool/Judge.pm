@@ -17,7 +17,7 @@ use Digest::MD5 qw(md5_hex);
 use Exporter    qw(import);
 use List::Util  qw(any sum0);
 use Reltool::Judge::Database;
-use Reltool::Page qw(tuple_count);
+use Reltool::Page   qw(tuple_count);
 use Reltool::System qw(read_file run_command);
 use Test::More      ();
 
@@ -230,20 +230,34 @@ sub _examine {
     $database->install_checks;
     $database->check_storage($_, 'as found') for @tables;
 
+    # New rows would mend a BRIN summary. Other scans wait for them: they mark entries dead.
+    $database->check_scans($_, $_->{catalog} ? q{%} : 'brin') for @tables;
+
     my @writable = grep { !$_->{catalog} } @tables;
     $database->run_writes($_->{sql}) for @writes;
-    my $rows = $database->digests(@writable);
-    $database->reuse_space($_) for @writable;
+    _check_writes($database, @writable);
 
-    # Scans come last: they mark entries dead, and the next insertion may then remove them.
-    my $now = $database->digests(@writable);
-    $database->complain("rows: $now->{$_}, not $rows->{$_}", "$_, after writes")
-      for grep { $now->{$_} ne $rows->{$_} } sort keys %{$rows};
-    $database->check_storage($_, 'after writes') for @writable;
-    $database->check_scans($_)                   for @tables;
-    $database->check_query(@{$_}{qw(sql index)}) for @queries;
-    $database->vacuum($_)                        for @writable;
+    # One table at a time takes few locks, but the test's queries may need any of them.
+    for my $group (@queries ? \@writable : map { [$_] } @writable) {
+        my $checks = sub {
+            $database->check_storage($_, 'after writes') for @{$group};
+            $database->check_scans($_, q{%})             for @{$group};
+            $database->check_query(@{$_}{qw(sql index)}) for @queries;
+        };
+        $database->with_space_reused($group, $checks);
+    }
+    $database->vacuum($_) for @writable;
     $database->quit;
+    return;
+}
+
+sub _check_writes {
+    my ($database, @tables) = @_;
+    my $was = $database->digests(@tables);
+    $database->rewrite_rows($_) for @tables;
+    my $is = $database->digests(@tables);
+    $database->complain("rows: $is->{$_}, not $was->{$_}", "$_, after writes")
+      for grep { $is->{$_} ne $was->{$_} } sort keys %{$was};
     return;
 }
 
@@ -300,7 +314,8 @@ sub dead_tuples {
         my $database = Reltool::Judge::Database->new($source, $name, []);
         my @tables   = grep { $_->{heap} && _in_scope($_, \%options) } $database->tables;
         for my $oid (grep { $_ } map { @{$_}{qw(oid toast)} } @tables) {
-            my ($table, $path) = @{ ($database->rows("SELECT ${oid}::regclass, pg_relation_filepath($oid)"))[0] };
+            my ($table, $path) =
+              @{ ($database->rows("SELECT ${oid}::regclass, pg_relation_filepath($oid)"))[0] };
             my $stored = _stored_tuples($cluster, $cluster->path($path));
             my $live   = ($database->rows("SELECT count(*) FROM ONLY $table"))[0][0];
             $dead{"$name.$table"} = $stored - $live if $stored != $live;
@@ -315,7 +330,8 @@ sub dead_tuples {
 
 sub _stored_tuples {
     my ($cluster, $file) = @_;
-    return sum0 map { tuple_count($cluster->read_page($file, $_)) } 0 .. $cluster->block_count($file) - 1;
+    return sum0 map { tuple_count($cluster->read_page($file, $_)) }
+      0 .. $cluster->block_count($file) - 1;
 }
 
 sub judge_ok {

@@ -35,7 +35,8 @@ my $QUOTA_BLOCK = 4096;
 my @CHANGES     = qw(write sync truncate allocate rename unlink);
 my @ACTIONS     = qw(kill tear fail short signal);
 my %KNOWN_KIND  = map { $_ => 1 } @CHANGES, qw(open close read mkdir);
-my %KNOWN_KEY   = map { $_ => 1 } qw(calls path errno persist signal quota hide_quota no_sync fs_type program),
+my %KNOWN_KEY =
+  map { $_ => 1 } qw(calls path errno persist signal quota hide_quota no_sync fs_type program),
   map { "${_}_at" } @ACTIONS;
 my %FS_TYPE =
   (btrfs => 0x9123_683E, zfs => 0x2FC1_2FC1, nfs => 0x6969, xfs => 0x5846_5342, ext4 => 0xEF53);
@@ -57,16 +58,16 @@ sub shim_environment {
     my $errno = Errno->can($settings->{errno} // 'EIO') or croak "unknown errno $settings->{errno}";
     my ($quota, $type) = @{$settings}{qw(quota fs_type)};
     return (
-        SHIM_CALLS   => join(q{,}, @kinds),
-        SHIM_PATH    => $settings->{path},
-        SHIM_PROGRAM => $settings->{program},
-        SHIM_PERSIST => $settings->{persist},
-        SHIM_NO_SYNC => $settings->{no_sync} || undef,
+        SHIM_CALLS      => join(q{,}, @kinds),
+        SHIM_PATH       => $settings->{path},
+        SHIM_PROGRAM    => $settings->{program},
+        SHIM_PERSIST    => $settings->{persist},
+        SHIM_NO_SYNC    => $settings->{no_sync}    || undef,
         SHIM_HIDE_QUOTA => $settings->{hide_quota} || undef,
-        SHIM_LOG     => $log,
-        SHIM_ACTION  => $action,
-        SHIM_AT      => $action && $settings->{"${action}_at"},
-        SHIM_NUMBER  => $settings->{signal_at}
+        SHIM_LOG        => $log,
+        SHIM_ACTION     => $action,
+        SHIM_AT         => $action && $settings->{"${action}_at"},
+        SHIM_NUMBER     => $settings->{signal_at}
         ? _signal_number($settings->{signal} // 'INT')
         : $errno->(),
         SHIM_FS_TYPE => $type && ($FS_TYPE{$type} // $type),

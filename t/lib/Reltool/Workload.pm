@@ -18,8 +18,12 @@ sub patterns { return qw(dense sparse tail churn) }
 sub workload_cluster {
     my ($pattern, $rows, %options) = @_;
     croak "unknown pattern \"$pattern\"" if !grep { $_ eq $pattern } patterns();
-    my $cluster = Reltool::Cluster->new(%options)->start(conf => { fsync => 'off', max_wal_size => '128MB' });
-    $cluster->psql(read_file(checkout() . '/bench/bench.sql'), vars => { rows => $rows, pattern => $pattern });
+    my $cluster =
+      Reltool::Cluster->new(%options)->start(conf => { fsync => 'off', max_wal_size => '128MB' });
+    $cluster->psql(
+        read_file(checkout() . '/bench/bench.sql'),
+        vars => { rows => $rows, pattern => $pattern }
+    );
     $cluster->relation_path('accounts');
     return $cluster->stop;
 }

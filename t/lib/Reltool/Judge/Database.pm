@@ -7,9 +7,10 @@ use warnings;
 
 use File::Basename qw(dirname);
 use File::Spec;
-use MIME::Base64            qw(decode_base64);
-use Reltool::Judge::Entries qw(decodable_methods heap_tids);
-use Reltool::System         qw(read_file);
+use MIME::Base64        qw(decode_base64);
+use Reltool::IndexPages qw(decode_page);
+use Reltool::Page       qw(page_header line_pointers);
+use Reltool::System     qw(read_file);
 
 my $CHECKS = read_file(File::Spec->rel2abs(dirname(__FILE__)) . '/checks.sql');
 my ($FIELD, $RECORD) = ("\037", "\036");
@@ -145,12 +146,27 @@ sub install_checks {
           AND (age(relfrozenxid) > age(datfrozenxid) OR mxid_age(relminmxid) > mxid_age(datminmxid))
         LIMIT 3
         SQL
-    my $methods = join q{,}, decodable_methods();
     push @{ $self->{decodable}{ $_->[0] } }, $_
       for $self->rows(
-        "SELECT heap::oid, index::oid, amname FROM judge.indexes WHERE indisready AND amname = ANY ('{$methods}')"
+        "SELECT heap::oid, index::oid, amname FROM judge.indexes WHERE indisready AND amname = ANY ('{gist,spgist,gin,bloom}')"
       );
     return;
+}
+
+# The heap TIDs, as "(block,offset)", on a page that pageinspect cannot list on every version.
+sub _heap_tids {
+    my ($method, $page) = @_;
+    my $header = page_header($page);
+    return if $header->{upper} == 0;
+    return
+      map { '(' . ($_ >> 11) . q{,} . ($_ & 2047) . ')' }
+      @{ decode_page($method, $page)->{tids} // [] }
+      if $method ne 'gist';
+
+    my ($leaf, $deleted) = (1, 2);
+    return if (unpack("x$header->{special} x12 S", $page) & ($leaf | $deleted)) != $leaf;
+    return map { '(' . ($_->[0] << 16 | $_->[1]) . ",$_->[2])" }
+      map { [ unpack "x$_->{offset} S3", $page ] } grep { $_->{length} } line_pointers($page);
 }
 
 # The second argument of judge.check_pointers().
@@ -159,7 +175,7 @@ sub _decoded_entries {
     my @members;
     for my $index (@{ $self->{decodable}{$oid} // [] }) {
         my (undef, $index_oid, $method) = @{$index};
-        my @tids = map { heap_tids($method, decode_base64($_->[0])) } _split(
+        my @tids = map { _heap_tids($method, decode_base64($_->[0])) } _split(
             $self->_attempt(
                 'pointers',
                 "index $index_oid",
@@ -186,9 +202,10 @@ sub check_storage {
     return;
 }
 
+# $methods is a LIKE pattern for the access methods to take.
 sub check_scans {
-    my ($self, $table) = @_;
-    $self->_check('scans', $table->{name}, "SELECT judge.check_scans($_)")
+    my ($self, $table, $methods) = @_;
+    $self->_check('scans', $table->{name}, "SELECT judge.check_scans($_, '$methods')")
       for grep { $_ } @{$table}{qw(oid toast)};
     return;
 }
@@ -205,9 +222,19 @@ sub run_writes {
     return;
 }
 
-sub reuse_space {
+sub rewrite_rows {
     my ($self, $table) = @_;
-    $self->_attempt('writes', $table->{name}, "SELECT judge.reuse_space($table->{oid})");
+    $self->_attempt('writes', $table->{name}, "SELECT judge.rewrite_rows($table->{oid})");
+    return;
+}
+
+# Runs the code while new rows fill all the free space of these tables.
+sub with_space_reused {
+    my ($self, $tables, $code) = @_;
+    $self->{session}->query("\\set ON_ERROR_ROLLBACK on\nBEGIN");
+    $self->_attempt('writes', $_->{name}, "SELECT judge.reuse_space($_->{oid})") for @{$tables};
+    $code->();
+    $self->{session}->query('ROLLBACK');
     return;
 }
 

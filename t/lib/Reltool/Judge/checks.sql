@@ -227,7 +227,7 @@ BEGIN
     FOREACH query IN ARRAY queries LOOP
         BEGIN
             expected := judge.answer(query, 'seqscan', NULL);
-        EXCEPTION WHEN data_exception OR feature_not_supported OR undefined_function THEN
+        EXCEPTION WHEN data_exception OR feature_not_supported OR undefined_function OR ambiguous_function THEN
             CONTINUE WHEN derived;
             RAISE;
         END;
@@ -250,14 +250,14 @@ EXCEPTION
     WHEN OTHERS THEN RETURN NEXT format('scans: %s: %s', coalesce(target::text, query), SQLERRM);
 END $$;
 
-CREATE FUNCTION judge.check_scans(rel regclass) RETURNS SETOF text LANGUAGE plpgsql AS $$
+CREATE FUNCTION judge.check_scans(rel regclass, methods text) RETURNS SETOF text LANGUAGE plpgsql AS $$
 DECLARE
     i record;
     queries text[];
     has_rows bool;
 BEGIN
     -- An index that can only order, as for nearest neighbours, has no exact answer to compare.
-    FOR i IN SELECT * FROM judge.indexes WHERE heap = rel AND indisvalid AND EXISTS (
+    FOR i IN SELECT * FROM judge.indexes WHERE heap = rel AND indisvalid AND amname LIKE methods AND EXISTS (
         SELECT FROM pg_opclass c JOIN pg_amop ON amopfamily = opcfamily
         WHERE c.oid = indclass[0] AND amoppurpose = 's')
     LOOP
@@ -276,39 +276,49 @@ CREATE FUNCTION judge.check_indexes(rel regclass) RETURNS SETOF text LANGUAGE sq
     SELECT judge.check_structure(index, amname) FROM judge.indexes WHERE heap = rel AND indisvalid
 $$;
 
--- Deletes rows and inserts them again, which no constraint can object to, until the free space is
--- used up and the table grows. Then updates some. The table's contents stay the same.
+CREATE VIEW judge.columns AS
+SELECT attrelid::regclass AS heap, string_agg(quote_ident(attname), ', ') AS insertable,
+       max(quote_ident(attname)) FILTER (WHERE attidentity <> 'a') AS updatable
+FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped AND attgenerated = '' GROUP BY attrelid;
+
+-- Inserts and updates that no constraint can object to, and that leave the contents the same.
+CREATE FUNCTION judge.rewrite_rows(rel regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    c record;
+BEGIN
+    SELECT * INTO c FROM judge.columns JOIN pg_class ON oid = heap WHERE heap = rel AND relkind = 'r';
+    SET LOCAL session_replication_role = replica;
+    IF c.insertable IS NOT NULL THEN
+        EXECUTE format($q$
+            WITH gone AS (DELETE FROM ONLY %1$s WHERE ctid = ANY (ARRAY(
+                              SELECT ctid FROM ONLY %1$s WHERE hashtid(ctid) & 3 = 0 LIMIT 100))
+                          RETURNING %2$s)
+            INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT * FROM gone$q$, rel, c.insertable);
+    END IF;
+    IF c.updatable IS NOT NULL THEN
+        EXECUTE format('UPDATE ONLY %1$s SET %2$s = %2$s WHERE ctid = ANY (ARRAY('
+                       'SELECT ctid FROM ONLY %1$s WHERE hashtid(ctid) & 3 = 1 LIMIT 100))', rel, c.updatable);
+    END IF;
+END $$;
+
+-- Inserts copies of rows until the free space is used up and the table grows, so that the freed
+-- line pointers hold visible rows. Unique and exclusion constraints are switched off for that, and
+-- a materialized view passes for a table: the caller must roll back.
 CREATE FUNCTION judge.reuse_space(rel regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     size bigint := pg_relation_size(rel);
-    is_matview bool := (SELECT relkind = 'm' FROM pg_class WHERE oid = rel);
-    columns text;
-    updatable text;
-    moved bigint;
+    columns text := (SELECT insertable FROM judge.columns WHERE heap = rel);
+    copied bigint;
 BEGIN
-    SELECT string_agg(quote_ident(attname), ', '), max(quote_ident(attname)) FILTER (WHERE attidentity <> 'a')
-    INTO columns, updatable
-    FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped AND attgenerated = '';
-    IF columns IS NULL THEN
-        RETURN;
-    END IF;
-
     SET LOCAL session_replication_role = replica;
     PERFORM judge.plan_only('seqscan');
-    UPDATE pg_class SET relkind = 'r', relhasrules = false WHERE oid = rel AND is_matview;
-    FOR round IN 0 .. 15 LOOP
-        EXECUTE format($q$
-            WITH gone AS (DELETE FROM ONLY %1$s WHERE ctid = ANY (ARRAY(
-                              SELECT ctid FROM ONLY %1$s ORDER BY age(xmin) = 0 LIMIT %3$s))
-                          RETURNING %2$s)
-            INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT * FROM gone$q$,
-            rel, columns, 256 << round);
-        GET DIAGNOSTICS moved = ROW_COUNT;
-        EXIT WHEN moved = 0 OR pg_relation_size(rel) > size;
+    UPDATE pg_class SET relkind = 'r', relhasrules = false WHERE oid = rel AND relkind = 'm';
+    UPDATE pg_index SET indisunique = false, indisexclusion = false WHERE indrelid = rel;
+    FOR round IN 0 .. 30 LOOP
+        EXIT WHEN columns IS NULL OR copied = 0 OR pg_relation_size(rel) > size;
+        EXECUTE format('INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE '
+                       'SELECT %2$s FROM ONLY %1$s ORDER BY hashtid(ctid) LIMIT %3$s',
+                       rel, columns, (64 * 1.5 ^ round)::int);
+        GET DIAGNOSTICS copied = ROW_COUNT;
     END LOOP;
-    IF updatable IS NOT NULL THEN
-        EXECUTE format('UPDATE ONLY %1$s SET %2$s = %2$s WHERE ctid = ANY (ARRAY('
-                       'SELECT ctid FROM ONLY %1$s ORDER BY hashtid(ctid) LIMIT 100))', rel, updatable);
-    END IF;
-    UPDATE pg_class SET relkind = 'm', relhasrules = true WHERE oid = rel AND is_matview;
 END $$;
