@@ -6,7 +6,7 @@
 #include "change/files.h"
 #include "change/undo_log.h"
 
-/* Lengthens the maps that the batch writes past the end of. With no room, drops those pages. */
+/* Lengthens the maps that the batch writes past the end of. Short of room, drops those pages. */
 MUST_USE Status batch_grow_maps(Batch *batch, const Storage *storage, Files *files, UndoLog *undo);
 
 /* Saves all that batch_apply() overwrites or cuts. */

@@ -17,11 +17,15 @@ typedef struct Change Change;
 MUST_USE Status change_create(Cluster *cluster, Guard *guard, const ChangeOptions *options,
                               unsigned nworkers, Change **change);
 
-/*
- * For a cluster that is shut down: checks the WAL, and raises the fences. "request" is kept in the
- * journal for change_resume().
+/* For a cluster that is shut down: finds the end of its WAL, and makes the checks that can refuse.
  */
+MUST_USE Status change_prepare(Change *change);
+
+/* Raises the fences. "request" is kept in the journal for change_resume(). */
 MUST_USE Status change_begin(Change *change, const char *command, const Bytes *request);
+
+/* A dry run that has begun where a prepared or resumed run stands. It too must be finished. */
+MUST_USE Status change_rehearse(const Change *change, Change **rehearsal);
 
 typedef struct Resumed
 {
@@ -37,8 +41,7 @@ typedef struct Resumed
  */
 MUST_USE Status change_resume(Change *change, const FenceNote *note, Resumed *resumed);
 
-/* Whether a new run would log its pages for standbys, and whether this one does. */
-bool run_writes_wal(const Control *control, const ChangeOptions *options);
+/* Whether pages are logged for standbys. */
 bool change_writes_wal(const Change *change);
 
 /* After the batches committed so far. No worker may be at work. */
@@ -73,6 +76,12 @@ bool change_honoured(const Change *change, Receipt receipt);
 /* Commits what every worker has pending. No worker may be at work. */
 MUST_USE Status change_flush(Change *change);
 
+/* Flushes and syncs, since a file system may not hand out the blocks of a cut before that. */
+MUST_USE Status change_make_durable(Change *change);
+
+/* For a resumed run that was begun with --allow-hard-links. */
+void change_allow_hard_links(Change *change);
+
 /* Advances the oldest XID and multixact of the final checkpoint. Invalid or older ones are ignored.
  */
 MUST_USE Status change_advance_oldest(Change *change, Xid xid, Oid xid_database, MultiXactId multi,
@@ -82,7 +91,7 @@ typedef struct ChangeSummary
 {
     bool changed;
     bool fenced; /* the run is unfinished */
-    bool wrote_wal;
+    bool skips_wal;
     bool copies_on_write;
     uint64_t pages_written;
     uint64_t wal_bytes;

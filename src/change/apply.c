@@ -3,7 +3,10 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "storage/disk.h"
 #include "storage/fork.h"
+
+#define PLENTY_BYTES ((uint64_t) 32 * 1024 * 1024)
 
 /* Bytes of one segment file. */
 typedef struct Extent
@@ -115,6 +118,19 @@ each_extent(const Batch *batch, const Storage *storage, ExtentVisitor *visit, vo
     return OK;
 }
 
+/* The last free bytes are worth more to the WAL, and to a server that has to start. */
+static Status
+require_plenty(const Storage *storage, RelLocator locator)
+{
+    char path[REL_PATH_SIZE];
+    Disk disk;
+
+    database_path(&storage->layout, locator.tablespace, locator.database, path);
+    TRY(disk_measure(storage->directory, path, &disk));
+    errno = ENOSPC;
+    return disk.free_bytes >= PLENTY_BYTES ? OK : fail_errno(ERR_WRITE, "\"%s\"", path);
+}
+
 /* Saves the size of each segment that is too short for the page; with "files", lengthens it. */
 static Status
 grow_map(const PageStep *page, const Storage *storage, Files *files, UndoLog *undo, bool *needed)
@@ -132,6 +148,8 @@ grow_map(const PageStep *page, const Storage *storage, Files *files, UndoLog *un
         if (size >= (int64_t) wanted)
             continue;
         *needed = true;
+        if (files)
+            TRY(require_plenty(storage, page->locator));
         TRY(files ? files_extend(files, last.path, wanted) : undo_log_save_size(undo, last.path));
     }
     return OK;

@@ -13,7 +13,6 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "change/journal_place.h"
 #include "change/run.h"
 #include "change/wal_space.h"
 #include "cluster/followers.h"
@@ -38,11 +37,9 @@ change_create(Cluster *cluster, Guard *guard, const ChangeOptions *options, unsi
 
     if (options->journal_directory)
     {
-        Status status = journal_directory_resolve(cluster, options->journal_directory,
-                                                  &change->journal_directory);
-
+        TRY(guard_require_outside(cluster, options->journal_directory, "journal directory"));
+        TRY(GOT(change->journal_directory = realpath(options->journal_directory, NULL)));
         change->options.journal_directory = change->journal_directory;
-        TRY(status);
     }
     return options->dry_run ? OK : files_open(cluster, options->no_sync, &change->files);
 }
@@ -57,7 +54,8 @@ choose_wal(Change *change)
         return with_hint(
             fail(ERR_USAGE, "PostgreSQL %u cannot replay page images in lz4", version->major),
             "Leave --wal-compression out.");
-    change->state.writes_wal = run_writes_wal(&change->control, &change->options);
+    change->state.writes_wal =
+        change->options.wal != WAL_MODE_SKIP && change->control.wal_level != WAL_LEVEL_MINIMAL;
     change->state.compresses_wal =
         compression == COMPRESS_LZ4 ||
         (compression == COMPRESS_DEFAULT && cluster_compresses_with_lz4(change->cluster));
@@ -111,11 +109,18 @@ describe_run(Change *change, const char *command, const Bytes *request)
 }
 
 Status
-change_begin(Change *change, const char *command, const Bytes *request)
+change_prepare(Change *change)
 {
     TRY(choose_wal(change));
     TRY(require_no_links(change));
-    TRY(headroom_survey(change));
+    if (change->options.undo_file)
+        TRY(undo_log_check_path(change->cluster, change->options.undo_file));
+    return headroom_survey(change);
+}
+
+Status
+change_begin(Change *change, const char *command, const Bytes *request)
+{
     if (change->options.dry_run)
         return sinks_create(change, SIZE_MAX);
 
@@ -130,16 +135,34 @@ change_begin(Change *change, const char *command, const Bytes *request)
     return sinks_create(change, journal_capacity(change->journal));
 }
 
-bool
-run_writes_wal(const Control *control, const ChangeOptions *options)
+Status
+change_rehearse(const Change *change, Change **rehearsal)
 {
-    return options->wal != WAL_MODE_SKIP && control->wal_level != WAL_LEVEL_MINIMAL;
+    ChangeOptions options = {.dry_run = true, .allow_hard_links = change->options.allow_hard_links};
+
+    TRY(change_create(change->cluster, change->guard, &options, change->nworkers, rehearsal));
+    (*rehearsal)->state = change->state;
+    (*rehearsal)->info.stamp = change->state.wal.next;
+    return sinks_create(*rehearsal, SIZE_MAX);
 }
 
 bool
 change_writes_wal(const Change *change)
 {
     return change->state.writes_wal;
+}
+
+void
+change_allow_hard_links(Change *change)
+{
+    change->options.allow_hard_links = true;
+}
+
+Status
+change_make_durable(Change *change)
+{
+    TRY(change_flush(change));
+    return commit_state(change);
 }
 
 WalEnd
@@ -292,14 +315,16 @@ change_finish(Change *change, bool failed, ChangeSummary *summary)
     bool keep_undo = !failed || change->state.changed || change->resumed;
     Status status = end_run(change, keep_undo);
 
-    *summary = (ChangeSummary){.changed = change->state.changed,
-                               .fenced = change->stage != STAGE_NOTHING,
-                               .wrote_wal = change->state.writes_wal,
-                               .copies_on_write = change->copying_directories.count > 0,
-                               .pages_written = change->pages_written,
-                               .wal_bytes = change->state.wal.next - change->info.stamp,
-                               .undo_bytes = undo_log_length(change->undo),
-                               .checkpoint = change->control.checkpoint};
+    *summary =
+        (ChangeSummary){.changed = change->state.changed,
+                        .fenced = change->stage != STAGE_NOTHING,
+                        .skips_wal = change->info.stamp != 0 ? !change->state.writes_wal
+                                                             : change->options.wal == WAL_MODE_SKIP,
+                        .copies_on_write = change->copying_directories.count > 0,
+                        .pages_written = change->pages_written,
+                        .wal_bytes = change->state.wal.next - change->info.stamp,
+                        .undo_bytes = undo_log_length(change->undo),
+                        .checkpoint = change->control.checkpoint};
     status = first_error(status, undo_log_close(change->undo, !keep_undo && !summary->fenced));
     status = first_error(status, files_close(change->files));
     change_free(change);

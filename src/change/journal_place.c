@@ -27,24 +27,10 @@ journal_size_for(uint64_t free_bytes)
     return Min(FULL_SIZE, free_bytes / 4 / JOURNAL_UNIT * JOURNAL_UNIT);
 }
 
-Status
-journal_directory_resolve(const Cluster *cluster, const char *directory, char **absolute)
-{
-    size_t length = strlen(cluster->path);
-
-    if (!(*absolute = realpath(directory, NULL)))
-        return fail_errno(ERR_USAGE, "could not use journal directory \"%s\"", directory);
-    if (strncmp(*absolute, cluster->path, length) == 0 &&
-        ((*absolute)[length] == '\0' || (*absolute)[length] == '/'))
-        return with_hint(
-            fail(ERR_USAGE, "journal directory \"%s\" lies within the data directory", directory),
-            "Name one on another disk, or leave --journal-dir out.");
-    return OK;
-}
-
 /* The note comes first, so that no journal can be left behind without a fence that names it. */
 PRINTF_LIKE(3, 4)
-static Status announce(Change *change, const char *command, const char *format, ...)
+static Status
+announce(Change *change, const char *command, const char *format, ...)
 {
     FenceNote note = {.run_id = change->info.run_id};
     va_list args;

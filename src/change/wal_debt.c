@@ -75,10 +75,7 @@ pay(Change *change, const Payment *payment)
     Shift shift = {0, 1};
     Receipt receipt;
 
-    TRY(change_flush(change));
-
-    /* A file system may not hand out the freed blocks before the cut is durable. */
-    TRY(commit_state(change));
+    TRY(change_make_durable(change));
     change_enter(change, shift, &change->state.debt.table);
     Status status = log_table(payment, &change->state.debt);
     TRY(first_error(status, change_leave(change, shift, true, &receipt)));

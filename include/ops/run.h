@@ -1,0 +1,139 @@
+/* What the commands that go through a cluster's tables share. For use within ops/ only. */
+#ifndef OPS_RUN_H
+#define OPS_RUN_H
+
+#include "catalog/update.h"
+#include "change/change.h"
+#include "ops/result.h"
+#include "ops/table.h"
+
+/* A command, as far as it differs from the others. */
+typedef struct TableCommand
+{
+    const char *name;
+    const char *stage; /* for the progress line */
+    Status (*work)(const TableJob *job, TableOutcome *outcome);
+    bool cleans; /* it rewrites heap and index pages, and counts rows */
+} TableCommand;
+
+extern const TableCommand vacuum_tables;
+extern const TableCommand truncate_tables;
+
+/* One heap, and what became of it. */
+typedef struct Task
+{
+    const Relation *heap;
+    uint64_t heap_bytes;
+    uint64_t index_bytes;
+
+    /* From a rehearsal, if the WAL may not fit. */
+    uint64_t wal_bytes;
+    uint64_t wal_disk_gain; /* what it frees on the WAL's file system */
+
+    bool started;
+    Status error; /* why it was skipped or cut short */
+    TableOutcome outcome;
+    Receipt receipt;
+} Task;
+
+/* An index that was given up, and the bytes that emptying it freed. */
+typedef struct Invalidated
+{
+    const Relation *index;
+    uint64_t bytes;
+} Invalidated;
+
+typedef struct Run
+{
+    const TableCommand *command;
+    const Request *request;
+    RunResult *result;
+    Cluster *cluster;
+    Guard *guard;
+    Change *change;
+    bool resumed;
+    Transactions *transactions;
+    Catalog *catalog;
+    VEC(Task) tasks;
+    VEC(Task *) order; /* those that are not skipped beforehand, as they are to be taken */
+    VEC(Invalidated) invalidated;
+    bool wal_is_tight; /* it fits only into space that the run frees */
+} Run;
+
+/* run.c: the phases that every such command has. */
+
+/* The whole of a new run. */
+void run_command(const TableCommand *command, const Request *request, RunResult *result);
+
+/* Opens the cluster, takes the guard, and creates the change. */
+MUST_USE Status run_open(Run *run);
+
+/* Goes through the tables of a run that is prepared or resumed. */
+MUST_USE Status run_tables(Run *run);
+
+/* Ends the change, completes the result with "status" as its error, and frees the rest. */
+void run_close(Run *run, Status status);
+
+/* run_tasks.c */
+
+/* Lists the selected heaps, measures them, and orders those that can be worked on. */
+MUST_USE Status tasks_choose(Run *run);
+
+/* Forgets what a rehearsal did. */
+void tasks_reset(Run *run);
+void tasks_free(Run *run);
+
+/* run_schedule.c */
+
+TableScope table_scope(const Run *run, const Relation *heap);
+
+/* Starts a stage of the progress line that is as long as all tasks together. */
+void schedule_announce(const Run *run, const char *stage);
+
+/* Does one task, with all workers if it is large. Trouble with that table stays in the task. */
+MUST_USE Status schedule_one(const Run *run, Change *change, Task *task);
+
+/* Does them all: large ones with all workers, small ones side by side. */
+MUST_USE Status schedule_all(const Run *run);
+
+/* Does a task, and only then writes its WAL. */
+MUST_USE Status schedule_deferred(const Run *run, Task *task);
+
+/* Whether that can be done with it. */
+bool task_can_be_deferred(const Task *task);
+
+/* run_budget.c */
+
+/* Refuses if the WAL will not fit. If it is tight, says so and puts the tasks in a fitting order.
+ */
+MUST_USE Status budget_wal(Run *run);
+
+/* Does the tasks one by one, deferring the WAL of each for which there is no room yet. */
+MUST_USE Status budget_schedule(const Run *run);
+
+/* run_invalidate.c: --invalidate-indexes, for the tasks that an unknown index held up. */
+MUST_USE Status invalidate_indexes(Run *run);
+
+/* run_statistics.c */
+
+/* pg_class, pg_database, and the oldest XID and multixact. */
+MUST_USE Status update_statistics(const Run *run, Change *change);
+
+/* Around changes in place to one catalog's rows, which are kept only if "status" is OK. */
+MUST_USE Status catalog_rows_enter(const Run *run, Change *change, const Database *database,
+                                   Oid oid, CatalogWriter *writer);
+MUST_USE Status catalog_rows_leave(Change *change, Status status);
+
+/* run_account.c */
+
+/* Puts the tasks into the result. The change must still be there. "stop" is why it ended, or OK. */
+MUST_USE Status account_for_tasks(const Run *run, Status stop);
+
+MUST_USE Status account_skip(RunResult *result, RelationName name, Status why);
+
+/* run_advice.c */
+
+/* Puts the figures, warnings and next steps of a finished change into the result. */
+MUST_USE Status account_for_change(const Run *run, const ChangeSummary *summary);
+
+#endif

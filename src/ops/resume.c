@@ -1,0 +1,109 @@
+/*
+ * The resume command. The journal makes the cluster whole. Every step of vacuum and truncate leaves
+ * a valid cluster, so the rest of the work is the same command again, within the same run.
+ */
+#include "ops/commands.h"
+#include "ops/request_format.h"
+#include "ops/run.h"
+
+static const TableCommand *const resumable[] = {&vacuum_tables, &truncate_tables};
+
+typedef struct Resume
+{
+    Run run;
+    Request request; /* the user's, and then with the interrupted one's on top */
+    FenceNote note;
+    bool has_note;
+    bool refused; /* before any change */
+} Resume;
+
+static Status
+read_note(Resume *r)
+{
+    Status status = fence_read(r->run.cluster, &r->note);
+
+    r->has_note = status == OK;
+    if (status != OK && status->kind != ERR_DAMAGE)
+        return status;
+    error_free(status);
+    return OK;
+}
+
+static Status
+find_command(Resume *r)
+{
+    for (size_t i = 0; i < lengthof(resumable); i++)
+        if (strcmp(resumable[i]->name, r->note.command) == 0)
+            r->run.command = resumable[i];
+    if (!r->run.command)
+        return with_hint(
+            fail(ERR_UNSUPPORTED, "the interrupted command \"%s\" is not known", r->note.command),
+            "Use the release of pg_reltool that began the run, or a later one.");
+    r->run.result->command = r->run.command->name;
+    return OK;
+}
+
+static Status
+go_on(Resume *r)
+{
+    Run *run = &r->run;
+    Resumed resumed;
+
+    monitor_stage(r->request.monitor, "repairing", 0);
+    Status status = change_resume(run->change, r->has_note ? &r->note : NULL, &resumed);
+    r->refused = status != OK && status->kind != ERR_WRITE && status->kind != ERR_NO_MEMORY &&
+                 status->kind != ERR_READ;
+    TRY(first_error(status, in_context(resumed.undo_error, "could not go on with the undo file")));
+
+    if (!resumed.had_begun)
+        return result_add_text(run->result, &run->result->next_steps,
+                               "The run had either not begun or already ended. If it left work "
+                               "undone, run it again.");
+    if (!resumed.request)
+        return OK;
+    TRY(request_parse(resumed.request, &r->request));
+    if (r->request.change.allow_hard_links)
+        change_allow_hard_links(run->change);
+    return run_tables(run);
+}
+
+static Status
+resume(Resume *r)
+{
+    Run *run = &r->run;
+
+    TRY(run_open(run));
+    if (!run->cluster->fenced)
+    {
+        if (run->cluster->control.state == STATE_STARTING_UP)
+            return guard_require_shut_down(run->cluster);
+        return result_add_text(run->result, &run->result->warnings, "no run is unfinished");
+    }
+    TRY(read_note(r));
+    if (r->has_note && strcmp(r->note.command, "undo") == 0)
+        return OK;
+    if (r->has_note)
+        TRY(find_command(r));
+    run->resumed = true;
+    return go_on(r);
+}
+
+void
+resume_run(const Request *request, RunResult *result)
+{
+    Resume r = {.request = *request};
+
+    r.request.selection = (Selection){0};
+    r.run = (Run){.request = &r.request, .result = result};
+    run_close(&r.run, resume(&r));
+    vec_free(&r.request.selection);
+    if (r.refused && result->outcome == OUTCOME_UNFINISHED)
+        result->outcome = OUTCOME_REFUSED;
+
+    if (result->error == OK && r.has_note && !r.run.resumed)
+    {
+        run_result_free(result);
+        r.request.change.undo_file = r.note.path;
+        undo_run(&r.request, result);
+    }
+}

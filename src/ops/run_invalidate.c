@@ -1,0 +1,108 @@
+/* Gives up the indexes of unknown access methods, so that their tables' line pointers can go. */
+#include "ops/run.h"
+
+static bool
+is_in_the_way(const Relation *index)
+{
+    return index->ready && !index_method_known(index->method);
+}
+
+/* One index that has to stay would make it pointless to give up the others. */
+static bool
+can_clear_the_way(const Task *task)
+{
+    for (const Relation *index = task->heap->first_index; index; index = index->next_index)
+        if (is_in_the_way(index) && index->enforces_constraint)
+            return false;
+    return task->error == OK && task->outcome.dead_lines_kept > 0;
+}
+
+static Status
+mark_invalid(const Run *run, const Relation *index)
+{
+    CatalogWriter writer;
+
+    TRY(catalog_rows_enter(run, run->change, index->database, PG_INDEX_OID, &writer));
+    return catalog_rows_leave(run->change, catalog_invalidate_index(&writer, index));
+}
+
+static Status
+cut_to_nothing(const Run *run, const Relation *index, uint64_t *bytes)
+{
+    const Storage *storage = &run->cluster->storage;
+    PageIO *io = change_sinks(run->change)[0];
+    TableScope scope = table_scope(run, index->owner);
+    bool logged = index->persistence == 'p';
+    Fork main;
+    Fork fsm;
+
+    TRY(fork_find(storage, index->locator, MAIN_FORK, logged, &main));
+    TRY(fork_find(storage, index->locator, FSM_FORK, logged, &fsm));
+    *bytes = (uint64_t) main.nblocks * storage->layout.block_size;
+    change_enter(run->change, (Shift){0, 1}, &scope);
+    return catalog_rows_leave(
+        run->change, io->cut(io, (Fork *[INIT_FORK]){[MAIN_FORK] = &main, [FSM_FORK] = &fsm},
+                             (BlockNumber[INIT_FORK]){0}));
+}
+
+static Status
+give_up(Run *run, Relation *index)
+{
+    TRY(vec_reserve(&run->invalidated, 1));
+    TRY(mark_invalid(run, index));
+    TRY(change_flush(run->change));
+    index->ready = index->valid = false;
+
+    Invalidated *entry = &run->invalidated.items[run->invalidated.count++];
+    uint64_t bytes = 0;
+
+    *entry = (Invalidated){.index = index};
+    TRY(cut_to_nothing(run, index, &bytes));
+    TRY(change_flush(run->change));
+    entry->bytes = bytes;
+    return OK;
+}
+
+/* A dry run's first pass changed nothing, so its second counts everything again. */
+static Status
+vacuum_again(const Run *run, Task *task)
+{
+    TableOutcome first = task->outcome;
+
+    task->outcome = (TableOutcome){0};
+    Status status = schedule_one(run, run->change, task);
+    if (!run->request->change.dry_run)
+    {
+        task->outcome.blocks_before = first.blocks_before;
+        task->outcome.tuples_removed += first.tuples_removed;
+        task->outcome.tuples_frozen += first.tuples_frozen;
+    }
+    table_outcome_free(&first);
+    return status;
+}
+
+static Status
+clear_the_way(Run *run, Task *task)
+{
+    TRY(monitor_check(run->request->monitor));
+    for (Relation *index = task->heap->first_index; index; index = index->next_index)
+        if (is_in_the_way(index))
+            TRY(give_up(run, index));
+    return vacuum_again(run, task);
+}
+
+Status
+invalidate_indexes(Run *run)
+{
+    TRY(change_flush(run->change));
+    vec_foreach (entry, &run->order)
+    {
+        Status status = can_clear_the_way(*entry) ? clear_the_way(run, *entry) : OK;
+
+        if (!error_is_local(status))
+            TRY(status);
+        else
+            (*entry)->error = status;
+    }
+    return OK;
+}
