@@ -140,6 +140,9 @@ make_room(Change *change, const Batch *batch, const CommitSpace *space)
 Status
 commit_state(Change *change)
 {
+    if (change->stage == STAGE_BROKEN)
+        return already_broken();
+
     Status status = journal_restart(change->journal, change->files, &change->state);
 
     if (status != OK)

@@ -120,7 +120,7 @@ repair(Change *change)
     state->writes_wal = replay.with_wal;
     state->debt.owed &= replay.with_wal;
     TRY(wal_space_erase(change->files, change->cluster, &change->wal_format, state->wal.next));
-    return commit_state(change);
+    return journal_restart(change->journal, change->files, state);
 }
 
 static Status

@@ -45,7 +45,8 @@ add_table(Run *run, const Relation *table)
 
     if (table->selected && !request->no_process_main)
         TRY(add_task(run, table));
-    if (toast && (toast->selected || (table->selected && is_heap && !request->no_process_toast)))
+    if (toast && (toast->selected ||
+                  (table->selected && is_heap && !toast->excluded && !request->no_process_toast)))
         TRY(add_task(run, toast));
     return OK;
 }
