@@ -1,0 +1,82 @@
+# Killed at any write or sync, a run leaves the cluster whole, or fenced until resume makes it whole.
+
+use strict;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/lib";
+use Reltool::Shim qw(tree_bytes);
+use Reltool::Test;
+use Reltool::Trial qw(thorough no_flaws);
+use Test::More;
+
+my @vacuum   = qw(vacuum -j1 -t t);
+my @truncate = qw(truncate -j1 -t hollow);
+
+# Whatever resume takes up, it must also finish.
+sub flaws_of_finish {
+    my ($trial, $table, $blocks, @arguments) = @_;
+    my @flaws = $trial->flaws_after_resume(@arguments);
+    return @flaws if $trial->blocks($table) == $blocks || !grep { m{/base/.*\d$} } $trial->changed;
+    return (@flaws, "$table is left with " . $trial->blocks($table) . ' blocks');
+}
+
+# Options: how (kill_at or tear_at), shim (further settings), start (a state to resume from).
+sub kill_everywhere {
+    my ($trial, $name, $command, %options) = @_;
+    my $table  = $command->[0] eq 'truncate' ? 'hollow' : 't';
+    my %shim   = %{ $options{shim} // {} };
+    my $before = $trial->restore->blocks($table);
+    exits($trial->restore($options{start})->run(@{$command}, { shim => \%shim }), 0, "$name: unharmed");
+    my $blocks = $trial->blocks($table);
+    cmp_ok($blocks, '<', $before, "$name: it shortens the table");
+
+    my ($flaws, $kills) = $trial->at_every_call(
+        start   => $options{start},
+        command => $command,
+        shim    => sub { return { %shim, ($options{how} // 'tear_at') => $_[0] } },
+        verdict => sub { flaws_of_finish($trial, $table, $blocks, %shim ? { shim => \%shim } : ()) },
+    );
+    return no_flaws($flaws, "$name: killed at each of $kills calls");
+}
+
+sub killed_amid_pages {
+    my ($trial, @command) = @_;
+    my $result = $trial->restore->run(@command, { shim => { tear_at => 2, path => '/base/', calls => ['write'] } });
+    ok($result->{hit} && $trial->is_fenced, "@command: killed with a page torn");
+    return $trial->state;
+}
+
+sub kill_all_commands {
+    my ($trial, $setting, $how) = @_;
+    for my $wal (qw(--wal=write --wal=skip)) {
+        kill_everywhere($trial, "$setting, $_->[0] $wal", [ @{$_}, $wal ], how => $how) for \@vacuum, \@truncate;
+    }
+    for my $wal ('--wal=write', thorough() ? '--wal=skip' : ()) {
+        kill_everywhere($trial, "$setting, resume $wal", [qw(resume -j1)],
+            how => $how, start => killed_amid_pages($trial, @vacuum, $wal));
+    }
+    return;
+}
+
+my $trial = Reltool::Trial->new;
+kill_all_commands($trial, 'torn', 'tear_at');
+
+my $datadir = $trial->restore->cluster->datadir;
+my $full    = { quota => { $datadir => tree_bytes($datadir) } };
+kill_everywhere($trial, 'full disk', [ @vacuum, '--wal=skip' ], shim => $full);
+
+if (thorough()) {
+    kill_all_commands($trial, 'not torn', 'kill_at');
+    kill_everywhere($trial, 'journal elsewhere', [ @vacuum, '--journal-dir', $trial->elsewhere ]);
+    kill_everywhere($trial, 'two workers', [qw(vacuum -j2 -t t -t hollow)]);
+    for my $server (all_servers()) {
+        my $large = Reltool::Trial->new(server => $server, rows => 6000, archive => 1);
+        kill_everywhere($large, $server->major . ', several WAL segments', \@vacuum);
+        $large->cluster->destroy;
+    }
+    my $minimal = Reltool::Trial->new(checksums => 0, conf => { wal_level => 'minimal', max_wal_senders => 0 });
+    kill_everywhere($minimal, 'wal_level=minimal', \@vacuum);
+}
+
+done_testing();

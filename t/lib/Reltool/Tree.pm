@@ -1,0 +1,89 @@
+package Reltool::Tree;
+
+# Reads and sets the files under a directory in a few milliseconds, for tests that go through
+# thousands of states. A state maps each relative path that differs from the first state to its
+# content, or to undef if the file is gone. Directories and links are left alone.
+
+use strict;
+use warnings;
+
+use Carp            qw(croak);
+use Reltool::System qw(read_file write_file);
+
+# Every unchanged file bears this modification time, so any write shows.
+my $UNTOUCHED = 1;
+
+sub new {
+    my ($class, $root) = @_;
+    my $self = bless { root => $root, first => {}, inodes => {} }, $class;
+    $self->{first} = $self->state;
+    $self->_mark($_) for keys %{ $self->{first} };
+    return $self;
+}
+
+sub root  { my ($self) = @_; return $self->{root} }
+sub first { my ($self) = @_; return $self->{first} }
+
+sub _mark {
+    my ($self, $name) = @_;
+    my $path = "$self->{root}/$name";
+    utime $UNTOUCHED, $UNTOUCHED, $path or croak "utime $path: $!";
+    $self->{inodes}{$name} = (stat $path)[1];
+    return;
+}
+
+# The names of the files that may have been changed, and of those that are gone.
+sub _suspects {
+    my ($self)      = @_;
+    my %gone        = %{ $self->{inodes} };
+    my @directories = (q{});
+    my @touched;
+    while (defined(my $directory = pop @directories)) {
+        opendir my $handle, "$self->{root}/$directory" or croak "opendir $directory: $!";
+        for my $name (map { "$directory$_" } grep { !/^[.]/ } readdir $handle) {
+            my ($inode, $time) = (lstat "$self->{root}/$name")[ 1, 9 ];
+            push @directories, "$name/" if -d _;
+            next if !-f _;
+            push @touched, $name if (delete $gone{$name} // 0) != $inode || $time != $UNTOUCHED;
+        }
+    }
+    return (\@touched, [ keys %gone ]);
+}
+
+sub state {    ## no critic (ProhibitBuiltinHomonyms)
+    my ($self) = @_;
+    my ($touched, $gone) = $self->_suspects;
+    return $self->differences(
+        { (map { $_ => undef } @{$gone}), map { $_ => read_file("$self->{root}/$_") } @{$touched} });
+}
+
+# Makes a state of any map from paths to contents.
+sub differences {
+    my ($self, $files) = @_;
+    my $first   = $self->{first};
+    my $differs = sub {
+        defined $files->{$_} && defined $first->{$_}
+          ? $files->{$_} ne $first->{$_}
+          : defined $files->{$_} || defined $first->{$_};
+    };
+    return { map { $_ => $files->{$_} } grep { $differs->() } keys %{$files} };
+}
+
+# Without a state, goes back to the first.
+sub restore {
+    my ($self, $state) = @_;
+    $state //= {};
+    my %due = map { $_ => 1 } keys %{$state}, map { @{$_} } $self->_suspects;
+    for my $name (keys %due) {
+        my $path    = "$self->{root}/$name";
+        my $content = exists $state->{$name} ? $state->{$name} : $self->{first}{$name};
+
+        # Some file systems flush a file that is emptied and written again.
+        unlink $path or !-e $path or croak "unlink $path: $!";
+        write_file($path, $content) if defined $content;
+        $self->_mark($name)         if defined $content && !exists $state->{$name};
+    }
+    return $self;
+}
+
+1;

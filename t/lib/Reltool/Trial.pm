@@ -1,0 +1,254 @@
+package Reltool::Trial;
+
+# A small, bloated cluster on which a run can go wrong thousands of times, and the verdicts on what
+# is left. Each verdict is a list of flaws, empty if all is well. The real server passes them, but
+# only once for each state that differs in more than times and run ids.
+
+use strict;
+use warnings;
+
+use Carp        qw(croak);
+use Digest::MD5 qw(md5_hex);
+use Exporter    qw(import);
+use Reltool::Cluster;
+use Reltool::Judge  qw(snapshot judge);
+use Reltool::System qw(checkout make_dir read_file write_file run_command);
+use Reltool::Tree;
+use Test::More ();
+
+our @EXPORT_OK = qw(thorough no_flaws preload);
+
+my $BLOCK_BYTES = 8192;
+
+# "t" has dead rows all over and a dead tail. "hollow" has only an empty tail.
+my $TABLES = <<~'SQL';
+    CREATE TABLE t (id int, tag text, PRIMARY KEY (tag, id)) WITH (fillfactor = 50);
+    INSERT INTO t SELECT i, to_char(i, '00000') || repeat(md5(i::text), 6)
+    FROM generate_series(1, :rows) i;
+    DELETE FROM t WHERE id % 3 = 0 OR id > :rows * 0.6;
+    CREATE TABLE hollow (LIKE t INCLUDING ALL);
+    INSERT INTO hollow SELECT i, repeat(md5(i::text), 6) FROM generate_series(1, 200) i;
+    DELETE FROM hollow WHERE id > 50;
+    VACUUM (TRUNCATE false) hollow;
+    UPDATE pg_database SET datistemplate = false;
+    DROP DATABASE template0;
+    DROP DATABASE template1;
+    SQL
+
+# Whether the long form of the tests is wanted.
+sub thorough { return $ENV{RELTOOL_THOROUGH} }
+
+# The environment that loads a library from t/preload.
+sub preload {
+    my ($name) = @_;
+    my $library = checkout() . "/.build/$name.so";
+    croak "$library is not built" if !-e $library;
+    return (LD_PRELOAD => Reltool::System::stage($library));
+}
+
+sub no_flaws {
+    my ($flaws, $name) = @_;
+    local $Test::Builder::Level = $Test::Builder::Level + 1;    ## no critic (ProhibitPackageVars)
+    return 1 if Test::More::is(scalar @{$flaws}, 0, $name);
+    Test::More::diag(substr $_, 0, 600) for grep { defined } @{$flaws}[ 0 .. 5 ];
+    return 0;
+}
+
+# Options: rows, sql (run after the tables are made), and those of Reltool::Cluster.
+sub new {
+    my ($class, %options) = @_;
+    my $cluster = Reltool::Cluster->new(wal_segsize => 1, %options)->start;
+    $cluster->psql($TABLES . ($options{sql} // q{}), vars => { rows => $options{rows} // 200 });
+    my $self = bless { cluster => $cluster, verdicts => {} }, $class;
+    $self->{files}{$_} = 'data/' . $cluster->psql("SELECT pg_relation_filepath('$_')")
+      for qw(t t_pkey hollow hollow_pkey);
+    $cluster->stop;
+    unlink $cluster->log_file;
+    make_dir($self->elsewhere);
+    $self->{start}  = $cluster->controldata->{'Latest checkpoint location'};
+    $self->{is_minimal} = $cluster->controldata->{'wal_level setting'} eq 'minimal';
+    $self->{before} = snapshot($cluster, tables => [qw(t hollow)]);
+    $self->{tree}   = Reltool::Tree->new($cluster->dir);
+    return $self;
+}
+
+sub cluster   { my ($self) = @_; return $self->{cluster} }
+sub tree      { my ($self) = @_; return $self->{tree} }
+sub elsewhere { my ($self) = @_; return $self->{cluster}->dir . '/elsewhere' }
+sub undo_file { my ($self) = @_; return $self->elsewhere . '/undo' }
+sub state     { my ($self) = @_; return $self->{tree}->state }  ## no critic (ProhibitBuiltinHomonyms)
+sub restore   { my ($self, $state) = @_; $self->{tree}->restore($state); return $self }
+sub run       { my ($self, @words) = @_; return $self->{cluster}->reltool(@words) }
+
+# How many states the server has judged.
+sub judged { my ($self) = @_; return scalar grep { /^judge/ } keys %{ $self->{verdicts} } }
+
+# The files of the data directory that are not as they were at first.
+sub changed {
+    my ($self) = @_;
+    my @names = sort grep { m{^data/} } keys %{ $self->state };
+    return @names;
+}
+
+sub is_fenced {
+    my ($self) = @_;
+    return read_file($self->{cluster}->path('PG_VERSION')) ne $self->{cluster}->major . "\n";
+}
+
+sub blocks {
+    my ($self, $relation) = @_;
+    return (-s $self->{cluster}->dir . "/$self->{files}{$relation}") / $BLOCK_BYTES;
+}
+
+sub _digest {
+    my ($state, $pattern) = @_;
+    return md5_hex(map { ($_, length($state->{$_}) // 'gone', $state->{$_} // q{}) }
+          sort grep { /$pattern/ } keys %{$state});
+}
+
+sub _once {
+    my ($self, $key, $code) = @_;
+    return @{ $self->{verdicts}{$key} //= [ $code->() ] };
+}
+
+# For what starts a server: leaves the files as they were.
+sub _with_server {
+    my ($self, $state, $key, $code) = @_;
+    return $self->_once(
+        $key,
+        sub {
+            my @flaws = $code->();
+            $self->{cluster}->crash;
+            $self->restore($state);
+            return @flaws;
+        }
+    );
+}
+
+# The records from the first checkpoint on, without their times.
+sub _wal_records {
+    my ($self, $state) = @_;
+    my $cluster = $self->{cluster};
+    my $dump    = sub {
+        run_command([ $cluster->bin('pg_waldump'), '-p', $cluster->path('pg_wal'), '-s', $self->{start} ])
+          ->{stdout} =~ s/\d{4}-\d\d-\d\d [\d:.]+//gr;
+    };
+    return ($self->_once('wal ' . _digest($state, qr{^data/pg_wal/\w+$}), $dump))[0];
+}
+
+sub _masked_pages {
+    my ($self) = @_;
+    my %digests;
+    for my $relation (keys %{ $self->{files} }) {
+        my $bytes = read_file($self->{cluster}->dir . "/$self->{files}{$relation}");
+        $digests{$relation} = md5_hex(unpack '(x10 a' . ($BLOCK_BYTES - 10) . ')*', $bytes);
+    }
+    return \%digests;
+}
+
+# Replays the run's WAL onto the first state. But for LSN and checksum, the pages must be the same.
+sub _replay_flaws {
+    my ($self, $state) = @_;
+    my $cluster = $self->{cluster};
+    my $wanted  = $self->_masked_pages;
+    $self->restore({ map { $_ => $state->{$_} } grep { m{^data/pg_wal/0} } keys %{$state} });
+    write_file($cluster->path('recovery.signal'), q{});
+    return 'replay fails: ' . $cluster->log_text
+      if !$cluster->try_start(conf => { restore_command => 'false', archive_mode => 'off' })
+      || !$cluster->wait_for_recovery;
+    $cluster->stop;
+    my $got = $self->_masked_pages;
+    return map { "replay gives other pages of $_" } grep { $got->{$_} ne $wanted->{$_} } keys %{$got};
+}
+
+sub _wal_flaws {
+    my ($self, $state, $pages) = @_;
+    my $control = read_file($self->{cluster}->path('global/pg_control'));
+    my ($cluster_state, $low, $high) = unpack 'x16 L x12 L L', $control;
+    return "pg_control has state $cluster_state" if $cluster_state != 1;
+
+    my $records = $self->_wal_records($state);
+    my $lsn     = sprintf '%X/%08X', $high, $low;
+    return "the WAL does not end with the checkpoint at $lsn"
+      if $records !~ /lsn: $lsn,.*CHECKPOINT_SHUTDOWN.*\n\z/;
+    return if !grep { m{^data/base/.*\d$} } keys %{$state};
+    return 'pages changed without a new checkpoint' if $records =~ tr/\n// == 1;
+    return                                          if $records =~ /^rmgr: Storage .*UNKNOWN/m;
+    return if $self->{is_minimal};
+    return $self->_with_server($state, "replay $pages " . md5_hex($records),
+        sub { $self->_replay_flaws($state) });
+}
+
+# What keeps the cluster, as it is now, from being whole and ready to start.
+sub flaws {
+    my ($self) = @_;
+    my $state = $self->state;
+    return 'the cluster is fenced'  if $self->is_fenced;
+    return 'a PID file is left over' if exists $state->{'data/postmaster.pid'};
+
+    my $pages = _digest($state, qr{^data/(?:base/|global/\d)});
+    return (
+        $self->_wal_flaws($state, $pages),
+        $self->_with_server(
+            $state, "judge $pages",
+            sub { judge($self->{cluster}, $self->{before}, in_place => 1) }
+        )
+    );
+}
+
+sub _fence_flaws {
+    my ($self) = @_;
+    my $state  = $self->state;
+    my $text   = read_file($self->{cluster}->path('PG_VERSION'));
+    my $try    = sub {
+        return 'status does not exit with 3' if $self->run('status')->{exit} != 3;
+        return 'the server starts'           if $self->{cluster}->try_start;
+        return $self->{cluster}->log_text =~ /initialized by PostgreSQL version 0-u/
+          ? ()
+          : 'the server fails otherwise: ' . $self->{cluster}->log_text;
+    };
+    return $self->_with_server($state, 'fence ' . length($text) . substr($text, 0, 50), $try);
+}
+
+sub _failure {
+    my ($result) = @_;
+    return ($result->{command} =~ s{/\S*/}{}gr) . " exits with $result->{exit}: $result->{stderr}";
+}
+
+# The cluster must be whole, or refuse to start until resume has made it whole.
+sub flaws_after_resume {
+    my ($self, @arguments) = @_;
+    return $self->flaws if !$self->is_fenced;
+
+    my @flaws  = $self->_fence_flaws;
+    my $result = $self->run('resume', @arguments);
+    return (@flaws, $result->{exit} ? _failure($result) : $self->flaws);
+}
+
+# Undo, or the command given, must leave the data directory byte for byte as at first. It may refuse
+# only if that is so already.
+sub flaws_after_undo {
+    my ($self, @words) = @_;
+    my @flaws   = $self->is_fenced ? $self->_fence_flaws : ();
+    my $was_due = $self->changed;
+    my $result  = $self->run(@words ? @words : ('undo', $self->undo_file));
+    return (@flaws, _failure($result)) if $result->{exit} > ($was_due ? 0 : 1);
+    return (@flaws, map { "$_ is not as before" } $self->changed);
+}
+
+# Runs the command from the state $start once for each n, with shim settings that the code makes of
+# n, until one is not hit. Returns the flaws that the verdict finds, and how many runs were hit.
+sub at_every_call {
+    my ($self, %loop) = @_;
+    my ($n, @flaws) = (0);
+    while (1) {
+        my $result = $self->restore($loop{start})->run(@{ $loop{command} }, { shim => $loop{shim}->(++$n) });
+        my $hit    = $result->{hit} or last;
+        my $where  = "$hit->{kind} $n (" . ($hit->{path} =~ s{.*/data/}{}r) . ')';
+        push @flaws, map { "$where: $_" } $loop{verdict}->($result);
+    }
+    push @flaws, 'too few calls were made' if $n < ($loop{at_least} // 10);
+    return (\@flaws, $n - 1);
+}
+
+1;

@@ -1,0 +1,20 @@
+# The long forms of the crash tests. docs/safety.md describes them.
+
+PRELOADS := $(patsubst t/preload/%.c,.build/%.so,$(wildcard t/preload/*.c))
+
+.PHONY: kills power-cuts failing-calls
+
+$(PRELOADS): .build/%.so: t/preload/%.c t/shim/shim.h
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) -O2 -g -U_FORTIFY_SOURCE -fPIC -fvisibility=hidden -shared -o $@ $< -ldl
+
+check: $(PRELOADS)
+
+kills: ## kill runs, resume and undo at every write and sync, in many settings
+	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_kill*.t)" PROVE_FLAGS=-v
+
+power-cuts: ## try thousands of states that a power cut could leave
+	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_power_cuts.t)" PROVE_FLAGS=-v
+
+failing-calls: ## make every I/O call and allocation fail in turn
+	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_failing_calls.t)" PROVE_FLAGS=-v
