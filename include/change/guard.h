@@ -20,9 +20,6 @@ MUST_USE Status guard_require_control(const Cluster *cluster);
 /* Refuses all but a cleanly shut down primary with a sound pg_control and no fence. */
 MUST_USE Status guard_require_shut_down(const Cluster *cluster);
 
-/* What the cluster's owner may still use. "directory" is in the data directory, or absolute. */
-MUST_USE Status guard_free_bytes(const Cluster *cluster, const char *directory, uint64_t *bytes);
-
 /* Refuses a directory, as the user gave it, that is part of the cluster. "what" is to go there. */
 MUST_USE Status guard_require_outside(const Cluster *cluster, const char *directory,
                                       const char *what);

@@ -41,12 +41,6 @@ MUST_USE Status undo_log_save_range(UndoLog *log, const char *path, uint64_t off
 /* Saves the size and all bytes from "offset" on. For a cut; from 0, for an unlink. */
 MUST_USE Status undo_log_save_rest(UndoLog *log, const char *path, uint64_t offset);
 
-/*
- * From the next sync on, keeps room allocated for saving this many more bytes, in a few dozen
- * ranges: what a run still has to overwrite in order to stop cleanly. Set it to 0 to use the room.
- */
-void undo_log_keep_room(UndoLog *log, uint64_t bytes);
-
 MUST_USE Status undo_log_sync(UndoLog *log);
 
 /* The absolute path, and how many bytes of the file are synced. */

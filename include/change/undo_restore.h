@@ -7,10 +7,11 @@
 
 /*
  * Refuses unless every file can be put back: it is absent or a regular file with one name that may
- * be written, its directory exists, and its file system has room. Changes nothing.
+ * be written, its directory exists, and its file system has room once "journal" (or NULL) is
+ * gone. Changes nothing.
  */
 MUST_USE Status undo_restore_check(const Cluster *cluster, const UndoFile *file,
-                                   const ChangeOptions *options);
+                                   const char *journal, const ChangeOptions *options);
 
 /* Durable when it returns. It can be cut short anywhere and done again, so it ignores a stop. */
 MUST_USE Status undo_restore(Files *files, UndoFile *file, const Monitor *monitor);

@@ -11,6 +11,7 @@ typedef struct Disk
 {
     dev_t device;
     uint64_t free_bytes; /* for a user other than root */
+    uint32_t type;       /* as statfs() gives it */
     bool in_memory;
 } Disk;
 

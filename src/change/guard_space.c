@@ -4,10 +4,9 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/statvfs.h>
-#include <sys/vfs.h>
 
 #include "change/guard.h"
+#include "storage/disk.h"
 #include "storage/file.h"
 
 /* The kernel's FIEMAP request with room for one extent. Not every C library has its header. */
@@ -73,57 +72,25 @@ copy_on_write_name(const Cluster *cluster, uint32_t type)
     }
 }
 
-static Status
-identify_file_system(const Cluster *cluster, const char *directory, struct statfs *info)
-{
-    int fd;
-
-    TRY(directory_open(cluster->storage.directory, directory, &fd));
-    Status status =
-        fstatfs(fd, info) == 0
-            ? OK
-            : fail_errno(ERR_READ, "could not identify the file system of \"%s\"", directory);
-    file_close(fd);
-    return status;
-}
-
-Status
-guard_free_bytes(const Cluster *cluster, const char *directory, uint64_t *bytes)
-{
-    struct statvfs info;
-    int fd;
-
-    TRY(directory_open(cluster->storage.directory, directory, &fd));
-    Status status = OK;
-    if (fstatvfs(fd, &info) == 0)
-        *bytes = (uint64_t) info.f_bavail * info.f_frsize;
-    else
-        status = fail_errno(ERR_READ, "could not measure free space in \"%s\"", directory);
-    file_close(fd);
-    return status;
-}
-
 Status
 guard_require_headroom(const Cluster *cluster, const char *directory, uint64_t bytes,
                        bool *copies_on_write)
 {
-    struct statfs info = {0};
-    uint64_t free_bytes = 0;
+    Disk disk;
 
     *copies_on_write = false;
-    TRY(identify_file_system(cluster, directory, &info));
-    TRY(guard_free_bytes(cluster, directory, &free_bytes));
+    TRY(disk_measure(cluster->storage.directory, directory, &disk));
 
-    const char *name = copy_on_write_name(cluster, (uint32_t) info.f_type);
+    const char *name = copy_on_write_name(cluster, disk.type);
     *copies_on_write = name != NULL;
-    if (!name || free_bytes >= bytes)
+    if (!name || disk.free_bytes >= bytes)
         return OK;
     return with_hint(
         with_detail(fail(ERR_REFUSED, "not enough free space to overwrite files in \"%s\"",
                          strcmp(directory, ".") == 0 ? cluster->path : directory),
                     "Its file system (%s) copies on write. It has %" PRIu64 " kB free, and %" PRIu64
                     " kB are needed.",
-                    name, free_bytes / 1024, (bytes + 1023) / 1024),
+                    name, disk.free_bytes / 1024, (bytes + 1023) / 1024),
         "Free some space first, for example by deleting snapshots.");
 }
 

@@ -10,10 +10,10 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/utsname.h>
-#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "storage/disk.h"
 #include "storage/file.h"
 
 /* A server that has made its PID file opens its WAL within this time, or has died. */
@@ -163,7 +163,7 @@ probe_socket(const LockFile *file, LivenessReport *report)
 
 /* Whether processes of another kernel could be using the file system. */
 static bool
-may_be_shared(int fd)
+may_be_shared(const Cluster *cluster, const char *directory)
 {
     static const uint32_t shared[] = {
         0x6969,     /* NFS */
@@ -179,13 +179,17 @@ may_be_shared(int fd)
         0x47504653, /* GPFS */
         0x5346414F, /* AFS */
     };
-    struct statfs info;
+    Disk disk;
+    Status status = disk_measure(cluster->storage.directory, directory, &disk);
 
-    if (fstatfs(fd, &info) != 0)
+    if (status != OK)
+    {
+        error_free(status);
         return true;
+    }
     for (size_t i = 0; i < lengthof(shared); i++)
     {
-        if ((uint32_t) info.f_type == shared[i])
+        if (disk.type == shared[i])
             return true;
     }
     return false;
@@ -226,15 +230,11 @@ static bool
 probe_open_files(const Cluster *cluster, const char *directory, LivenessReport *report)
 {
     LeaseProbe probe = {.directory = directory, .report = report};
-    int fd;
-    Status status = directory_open(cluster->storage.directory, directory, &fd);
 
-    if (status == OK)
-    {
-        if (!may_be_shared(fd))
-            status = directory_each(fd, ".", probe_lease, &probe);
-        file_close(fd);
-    }
+    if (may_be_shared(cluster, directory))
+        return false;
+
+    Status status = directory_each(cluster->storage.directory, directory, probe_lease, &probe);
     probe.worked &= status == OK;
     error_free(status);
     return probe.worked;
@@ -258,8 +258,7 @@ judge_own_file(const Cluster *cluster, const char *host, LivenessReport *report)
 {
     struct utsname system;
 
-    if (may_be_shared(cluster->storage.directory) &&
-        (uname(&system) != 0 || strcmp(system.nodename, host) != 0))
+    if (may_be_shared(cluster, ".") && (uname(&system) != 0 || strcmp(system.nodename, host) != 0))
         conclude(report, SERVER_UNKNOWN,
                  "File \"%s\" is from a pg_reltool on host \"%s\", and the storage may be shared.",
                  PID_PATH, host);

@@ -1,8 +1,8 @@
 /*
  * Invariants:
  * - The frames before "synced" are durable and never written again.
- * - After every sync the file is longer than that by the room for a trailer, and by whatever room
- *   the caller asked for. So a full disk cannot keep the log from being finished.
+ * - After every sync the file is longer than that by the room for a trailer.
+ *   So a full disk cannot keep the log from being finished.
  */
 #include "change/undo_log.h"
 
@@ -17,9 +17,6 @@
 
 #define TRAILER_ROOM 2048
 #define BODY_LIMIT (UNDO_RECORD_LIMIT - UNDO_RECORD_HEAD)
-
-/* For the heads of the entries and frames that go with the bytes of undo_log_keep_room(). */
-#define ROOM_OVERHEAD 16384
 
 /* A record with less room than this is written out rather than topped up. */
 #define LEAST_PIECE 8192
@@ -41,7 +38,6 @@ struct UndoLog
     Position written;
     Position synced;
     uint64_t allocated; /* the file is at least this long */
-    uint64_t room;
 
     /* A range that was asked for and not read yet, since the next one may continue it. */
     char range_path[UNDO_PATH_SIZE];
@@ -182,13 +178,6 @@ undo_log_save_rest(UndoLog *log, const char *path, uint64_t offset)
     return undo_log_save_range(log, path, offset, UINT64_MAX);
 }
 
-void
-undo_log_keep_room(UndoLog *log, uint64_t bytes)
-{
-    if (log)
-        log->room = bytes > 0 ? FRAME_BOUND(bytes) + ROOM_OVERHEAD : 0;
-}
-
 static Status
 sync_written(UndoLog *log)
 {
@@ -205,7 +194,7 @@ flush(UndoLog *log)
     if (log->body_length > 0)
         TRY(write_record(log, UNDO_FILES));
 
-    uint64_t needed = log->written.offset + log->room + TRAILER_ROOM;
+    uint64_t needed = log->written.offset + TRAILER_ROOM;
     if (log->written.offset == log->synced.offset && log->allocated >= needed)
         return OK;
     TRY(allocate_zeros(log->fd, log->path, log->allocated, needed));

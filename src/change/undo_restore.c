@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "change/guard.h"
+#include "storage/disk.h"
 #include "storage/file.h"
 
 /* For the PID file, and the file system's own records. */
@@ -46,6 +47,21 @@ find_volume(const Cluster *cluster, const char *path, Volumes *volumes, Volume *
 }
 
 static Status
+check_writable(const Cluster *cluster, const char *path, bool allow_hard_links)
+{
+    struct stat info;
+
+    if (fstatat(cluster->storage.directory, path, &info, 0) != 0 ||
+        faccessat(cluster->storage.directory, path, W_OK, 0) != 0)
+        return with_hint(fail_errno(ERR_REFUSED, "cannot write to file \"%s\"", path),
+                         "Make it writable for the data directory's owner.");
+    if (info.st_nlink > 1 && !allow_hard_links)
+        return with_hint(fail(ERR_REFUSED, "file \"%s\" has more than one hard link", path),
+                         "If its other names may change too, pass --allow-hard-links.");
+    return OK;
+}
+
+static Status
 check_target(const Cluster *cluster, const UndoTarget *target, bool allow_hard_links,
              Volume *volume)
 {
@@ -59,30 +75,22 @@ check_target(const Cluster *cluster, const UndoTarget *target, bool allow_hard_l
         return with_hint(fail(ERR_REFUSED, "\"%s\" is not a regular file", target->path),
                          "Put back the file that the run left there.");
     volume->bytes_now += (uint64_t) info.st_size;
-    if (target->absent)
-        return OK;
-    if (info.st_nlink > 1 && !allow_hard_links)
-        return with_hint(fail(ERR_REFUSED, "file \"%s\" has another hard link", target->path),
-                         "If its other names may change too, pass --allow-hard-links.");
-    if (faccessat(cluster->storage.directory, target->path, W_OK, 0) != 0)
-        return with_hint(fail_errno(ERR_REFUSED, "cannot write to file \"%s\"", target->path),
-                         "Make it writable for the data directory's owner.");
-    return OK;
+    return target->absent ? OK : check_writable(cluster, target->path, allow_hard_links);
 }
 
 static Status
 check_room(const Cluster *cluster, const UndoFile *file, const Volume *volume)
 {
     uint64_t growth = volume->bytes_then - Min(volume->bytes_now, volume->bytes_then);
-    uint64_t free_bytes = 0;
+    Disk disk;
     bool copies_on_write;
 
-    TRY(guard_free_bytes(cluster, volume->directory, &free_bytes));
-    if (growth > 0 && free_bytes < growth + SPARE_BYTES)
+    TRY(disk_measure(cluster->storage.directory, volume->directory, &disk));
+    if (growth > 0 && disk.free_bytes < growth + SPARE_BYTES)
         return with_hint(with_detail(fail(ERR_REFUSED, "not enough free space to undo the run"),
                                      "The file system of \"%s\" has %" PRIu64
                                      " kB free, and %" PRIu64 " kB are needed.",
-                                     volume->directory, free_bytes / 1024,
+                                     volume->directory, disk.free_bytes / 1024,
                                      (growth + SPARE_BYTES + 1023) / 1024),
                          "Free some space there, and run undo again.");
     return guard_require_headroom(
@@ -91,27 +99,34 @@ check_room(const Cluster *cluster, const UndoFile *file, const Volume *volume)
 }
 
 static Status
-check_volumes(const Cluster *cluster, const UndoFile *file, bool allow_hard_links, Volumes *volumes)
+check_volumes(const Cluster *cluster, const UndoFile *file, const char *journal,
+              bool allow_hard_links, Volumes *volumes)
 {
+    Volume *found;
+
+    TRY(check_writable(cluster, "PG_VERSION", allow_hard_links));
+    TRY(check_writable(cluster, CONTROL_PATH, allow_hard_links));
     vec_foreach (target, &file->targets)
     {
-        Volume *volume;
-
-        TRY(find_volume(cluster, (*target)->path, volumes, &volume));
-        TRY(check_target(cluster, *target, allow_hard_links, volume));
+        TRY(find_volume(cluster, (*target)->path, volumes, &found));
+        TRY(check_target(cluster, *target, allow_hard_links, found));
+    }
+    if (journal && undo_path_allowed(journal))
+    {
+        TRY(find_volume(cluster, journal, volumes, &found));
+        TRY(check_target(cluster, &(UndoTarget){.path = journal, .absent = true}, true, found));
     }
     vec_foreach (volume, volumes)
-    {
         TRY(check_room(cluster, file, volume));
-    }
     return OK;
 }
 
 Status
-undo_restore_check(const Cluster *cluster, const UndoFile *file, const ChangeOptions *options)
+undo_restore_check(const Cluster *cluster, const UndoFile *file, const char *journal,
+                   const ChangeOptions *options)
 {
     Volumes volumes = {0};
-    Status status = check_volumes(cluster, file, options->allow_hard_links, &volumes);
+    Status status = check_volumes(cluster, file, journal, options->allow_hard_links, &volumes);
 
     vec_free(&volumes);
     return status;

@@ -7,12 +7,14 @@
  */
 #include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "change/guard.h"
 #include "change/interrupted.h"
 #include "change/undo_log.h"
 #include "change/undo_restore.h"
 #include "ops/commands.h"
+#include "storage/disk.h"
 
 #define UNDO_COMMAND "undo"
 
@@ -139,6 +141,25 @@ accept_cluster(Undo *u)
     return accept_without_note(u);
 }
 
+/* NULL if there is none, or if it is a file of the cluster's that will be restored. */
+static const char *
+journal_to_remove(const Undo *u)
+{
+    const char *journal = u->trailer.journal;
+
+    return is_own_file(journal) && !undo_file_find(&u->file, journal) ? journal : NULL;
+}
+
+static Status
+measure_free(const Undo *u, uint64_t *bytes)
+{
+    Disk disk;
+
+    TRY(disk_measure(u->cluster->storage.directory, ".", &disk));
+    *bytes = disk.free_bytes;
+    return OK;
+}
+
 static Status
 open_and_check(Undo *u)
 {
@@ -162,8 +183,8 @@ open_and_check(Undo *u)
 
     TRY(require_same_cluster(u));
     TRY(accept_cluster(u));
-    TRY(undo_restore_check(u->cluster, &u->file, &request->change));
-    return guard_free_bytes(u->cluster, ".", &u->result->free_bytes_before);
+    TRY(undo_restore_check(u->cluster, &u->file, journal_to_remove(u), &request->change));
+    return measure_free(u, &u->result->free_bytes_before);
 }
 
 static Status
@@ -195,23 +216,19 @@ raise_fences(Undo *u)
     return fence_raise_control(u->files, u->cluster);
 }
 
-/* One that took over a file of the cluster is among the files that were restored. */
+/* Behind an "undo" fence nothing needs it, and the files may need its space. */
 static Status
 remove_journal(Undo *u)
 {
-    const char *journal = u->trailer.journal;
+    const char *journal = journal_to_remove(u);
 
-    if (!is_own_file(journal) || undo_file_find(&u->file, journal))
+    if (!journal)
         return OK;
 
     /* It may lie on a disk that is gone. */
-    Status status = files_unlink(u->files, journal);
-    if (status == OK)
-        status = files_sync(u->files);
-    if (status == OK || journal[0] != '/' || status->os_error != ENOENT)
-        return status;
-    error_free(status);
-    return OK;
+    if (journal[0] == '/' && access(journal, F_OK) != 0 && errno == ENOENT)
+        return OK;
+    return files_unlink(u->files, journal);
 }
 
 static Status
@@ -223,13 +240,13 @@ undo(Undo *u)
         return OK;
 
     TRY(raise_fences(u));
+    TRY(remove_journal(u));
     TRY(undo_restore(u->files, &u->file, u->request->monitor));
     TRY(fence_lift_control(u->files, u->file.header.control));
-    TRY(remove_journal(u));
     TRY(lift_version(u));
 
     u->result->state = cluster_state_name(STATE_SHUT_DOWN);
-    error_free(guard_free_bytes(u->cluster, ".", &u->result->free_bytes_after));
+    error_free(measure_free(u, &u->result->free_bytes_after));
     return OK;
 }
 

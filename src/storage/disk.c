@@ -22,6 +22,7 @@ disk_measure(int at, const char *directory, Disk *disk)
     else
         *disk = (Disk){.device = info.st_dev,
                        .free_bytes = (uint64_t) system.f_bavail * (uint64_t) system.f_bsize,
+                       .type = (uint32_t) system.f_type,
                        .in_memory = (uint32_t) system.f_type == TMPFS_TYPE ||
                                     (uint32_t) system.f_type == RAMFS_TYPE};
     file_close(fd);

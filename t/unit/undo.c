@@ -189,7 +189,7 @@ test_history(Scratch *s, Compression compression, const char *name)
 
     must(undo_file_open(s->undo_path, NULL, &file));
     must(undo_file_require_whole(&file));
-    must(undo_restore_check(&s->cluster, &file, &(ChangeOptions){0}));
+    must(undo_restore_check(&s->cluster, &file, NULL, &(ChangeOptions){0}));
     for (unsigned round = 1; round <= 2; round++)
     {
         must(undo_restore(s->files, &file, NULL));

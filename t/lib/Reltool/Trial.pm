@@ -16,7 +16,7 @@ use Reltool::System qw(checkout make_dir read_file write_file run_command);
 use Reltool::Tree;
 use Test::More ();
 
-our @EXPORT_OK = qw(thorough no_flaws preload);
+our @EXPORT_OK = qw(thorough no_flaws preload digest);
 
 my $BLOCK_BYTES = 8192;
 
@@ -100,10 +100,11 @@ sub blocks {
     return (-s $self->{cluster}->dir . "/$self->{files}{$relation}") / $BLOCK_BYTES;
 }
 
-sub _digest {
+# Of a state, or of its files that match the pattern.
+sub digest {
     my ($state, $pattern) = @_;
     return md5_hex(map { ($_, length($state->{$_}) // 'gone', $state->{$_} // q{}) }
-          sort grep { /$pattern/ } keys %{$state});
+          sort grep { !$pattern || /$pattern/ } keys %{$state});
 }
 
 sub _once {
@@ -133,7 +134,7 @@ sub _wal_records {
         run_command([ $cluster->bin('pg_waldump'), '-p', $cluster->path('pg_wal'), '-s', $self->{start} ])
           ->{stdout} =~ s/\d{4}-\d\d-\d\d [\d:.]+//gr;
     };
-    return ($self->_once('wal ' . _digest($state, qr{^data/pg_wal/\w+$}), $dump))[0];
+    return ($self->_once('wal ' . digest($state, qr{^data/pg_wal/\w+$}), $dump))[0];
 }
 
 sub _masked_pages {
@@ -186,7 +187,7 @@ sub flaws {
     return 'the cluster is fenced'  if $self->is_fenced;
     return 'a PID file is left over' if exists $state->{'data/postmaster.pid'};
 
-    my $pages = _digest($state, qr{^data/(?:base/|global/\d)});
+    my $pages = digest($state, qr{^data/(?:base/|global/\d)});
     return (
         $self->_wal_flaws($state, $pages),
         $self->_with_server(

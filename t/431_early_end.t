@@ -1,0 +1,52 @@
+# Signals and --time-limit end a run with the cluster ready to start. A dry run does not begin one.
+
+use strict;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/lib";
+use Reltool::Test;
+use Reltool::Trial qw(thorough no_flaws);
+use Test::More;
+use Time::HiRes qw(sleep);
+
+my $trial   = Reltool::Trial->new;
+my $cluster = $trial->cluster;
+my @vacuum  = qw(vacuum -j1 -t t -t hollow);
+
+for my $signal (qw(INT TERM)) {
+    my %exits;
+    my ($flaws, $calls) = $trial->at_every_call(
+        command => \@vacuum,
+        shim    => sub { return { signal_at => $_[0], signal => $signal, thorough() ? () : (calls => ['sync']) } },
+        verdict => sub { $exits{ $_[0]{exit} }++; $trial->flaws },
+    );
+    no_flaws($flaws, "SIG$signal at each of $calls calls leaves the cluster whole");
+    is_deeply([ grep { $_ != 0 } keys %exits ], [2], 'with exit status 2, unless all was done');
+}
+
+subtest '--time-limit' => sub {
+    my $pause = { shim => { signal_at => 1, signal => 'STOP', path => '/base/', calls => ['write'] } };
+    my $run   = start_reltool(qw(vacuum -j1 --freeze --time-limit=1s --format=json), $trial->restore->cluster->datadir, $pause);
+    wait_until('the run to pause or end', sub { read_file("/proc/$run->{pid}/stat") =~ /[)] [TZ] / });
+    sleep 1;
+    kill 'CONT', $run->{pid};
+    my $result = finish_reltool($run);
+    exits($result, 2, 'the run stops early');
+    like($result->{stderr}, qr/time limit/, 'and says why');
+    no_flaws([ $trial->flaws ], 'the cluster is whole');
+    exits($trial->restore->run(@vacuum, '--time-limit=1h'), 0, 'a limit that is not reached');
+};
+
+for my $command ([qw(vacuum)], [qw(vacuum --freeze --wal=skip)], [qw(truncate)]) {
+    my $dry = $trial->restore->cluster->reltool_json(@{$command}, qw(-j1 -n), { shim => { calls => [qw(open write truncate allocate rename unlink mkdir)] } });
+    exits($dry, 0, "@{$command} --dry-run");
+    is_deeply([ $trial->state, $dry->{calls} ], [ {}, [] ], 'opens nothing for writing');
+
+    my $real  = $cluster->reltool_json(@{$command}, '-j1');
+    my @facts = qw(relations skipped bytes_freed pages_written wal_bytes);
+    cmp_ok($real->{json}{bytes_freed}, '>', 0, 'the real run frees space');
+    is_deeply({ %{ $dry->{json} }{@facts} }, { %{ $real->{json} }{@facts} }, 'and reports the same');
+}
+
+done_testing();
