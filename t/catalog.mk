@@ -1,0 +1,15 @@
+# The probe through which tests see what is read from a cluster, and the test of many relations.
+
+PROBE := $(BUILD)/t/probe/probe
+RELATIONS ?= 100000
+
+.PHONY: check-many-relations
+
+$(PROBE): t/probe/probe.c $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -MMD -MP -o $@ $< $(LIBRARY) $(LIBS)
+
+check: $(PROBE)
+export RELTOOL_PROBE = $(abspath $(PROBE))
+
+-include $(PROBE).d
