@@ -53,6 +53,7 @@ sub facts {
         'v->btree_posting_lists'     => $has->('access/nbtree.h',   qr/BT_IS_POSTING/),
         'v->btree_full_safe_xid'     => $has->('access/nbtree.h',   qr/BTP_HAS_FULLXID/),
         'v->drops_buffers_by_lookup' => $has->('storage/smgr.h',    qr/smgrnblocks_cached/),
+        'v->drops_forks_in_one_pass' => $has->('storage/bufmgr.h', qr/int nforks/),
         'v->has_defer_cleanup_age'   => $sample =~ /vacuum_defer_cleanup_age/ ? 1 : 0,
         'v->has_vacuum_truncate_guc' => $sample =~ /vacuum_truncate/          ? 1 : 0,
         'v->wal_page_magic'          => 'XLOG_PAGE_MAGIC',

@@ -48,6 +48,7 @@ typedef struct Version
     bool has_defer_cleanup_age;   /* up to 15 */
     bool has_vacuum_truncate_guc; /* 18 */
     bool drops_buffers_by_lookup; /* 14 */
+    bool drops_forks_in_one_pass; /* 13: before, a truncation scans the buffers for each fork */
     bool counts_exact_free_space; /* 18: pgstattuple no longer sets a line pointer aside */
 
     /* WAL */
