@@ -17,7 +17,7 @@
         static __typeof__(&(name)) _Atomic next;                                                   \
         if (!next)                                                                                 \
             next = (__typeof__(&(name))) dlsym(RTLD_NEXT, #name);                                  \
-        next;                                                                                      \
+        (__typeof__(&(name))) next;                                                                \
     }))
 
 /* Exports shim_NAME under the C library's name, whatever its headers have renamed that to. */

@@ -154,17 +154,19 @@ sub fingerprint {
     my ($dir) = @_;
     my %print;
     my $visit = sub {
-        my $name = substr $_, length($dir) + 1;
+        my $path = $_;
+        my $name = substr $path, length($dir) + 1;
         return if $name eq q{} || $name eq q{.};
         $name =~ s{^\./}{};
-        my $mode = sprintf '%o', (lstat)[2];
+        my $mode = sprintf '%o', (lstat $path)[2];
         if (-l _) {
             $print{$name} = 'link';
-            my $behind = -d $_ ? fingerprint($_) : {};
+            my $behind = -d $path ? fingerprint($path) : {};
             $print{"$name/$_"} = $behind->{$_} for keys %{$behind};
         }
         elsif (-f _) {
-            $print{$name} = "$mode " . (-s _ || 0) . q{ } . Digest::MD5::md5_hex(read_file($_));
+            my $content = read_file($path);
+            $print{$name} = join q{ }, $mode, length $content, Digest::MD5::md5_hex($content);
         }
         else {
             $print{$name} = $mode;
