@@ -41,6 +41,9 @@ typedef struct Command
     OptionId options[OPT_COUNT];
     Example examples[6];
 
+    /* Refuses options that contradict each other. May be NULL. */
+    Status (*check)(const Options *options);
+
     /* Prints to stdout and leaves it unchecked: the caller notices a failed write. */
     ExitStatus (*run)(const Options *options);
 } Command;

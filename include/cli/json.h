@@ -31,6 +31,7 @@ void json_uint(Json *json, const char *key, uint64_t value);
 void json_double(Json *json, const char *key, double value); /* null unless finite */
 void json_bool(Json *json, const char *key, bool value);
 void json_null(Json *json, const char *key);
+void json_strings(Json *json, const char *key, const char *const *values, size_t count);
 
 /* An object with "kind", "message", "detail" and "hint". Nothing at all for OK. */
 void json_error(Json *json, const char *key, Status error);

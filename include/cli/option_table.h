@@ -24,6 +24,16 @@ MUST_USE Status option_apply(Options *options, OptionId id, const char *value);
 /* Refuses options that contradict each other. */
 MUST_USE Status options_check(const Options *options);
 
+#define OPTION_LIST(...) ((const OptionId[]){__VA_ARGS__, OPT_END})
+
+/* Refuses "id" together with any of the others. */
+MUST_USE Status options_exclude(const Options *options, OptionId id, const OptionId *others);
+
+/* The part of the above that concerns simulate alone. */
+MUST_USE Status simulate_option_apply(SimulateRequest *request, OptionId id, const char *value);
+MUST_USE Status simulate_options_check(const Options *options);
+SimulateRequest simulate_defaults(void);
+
 Options options_default(void);
 void options_free(Options *options);
 

@@ -3,6 +3,7 @@
 #define CLI_OPTIONS_H
 
 #include "ops/request.h"
+#include "ops/simulate.h"
 
 typedef enum OptionId
 {
@@ -24,6 +25,18 @@ typedef enum OptionId
     OPT_NO_PROCESS_TOAST,
     OPT_NO_PROCESS_MAIN,
     OPT_INVALIDATE_INDEXES,
+    OPT_SHARED_BUFFERS,
+    OPT_POOL_FROM,
+    OPT_OPERATION,
+    OPT_RELATIONS,
+    OPT_BLOCKS,
+    OPT_UNTOUCHED_TOAST,
+    OPT_CUT,
+    OPT_STRATEGY,
+    OPT_FAULT,
+    OPT_SEED,
+    OPT_INTERLEAVINGS,
+    OPT_REPLAY,
     OPT_DRY_RUN,
     OPT_MEMORY,
     OPT_JOBS,
@@ -69,6 +82,7 @@ typedef struct Options
 {
     bool given[OPT_COUNT]; /* all there is to know of a plain switch, such as OPT_SCAN */
     Request request;       /* with the defaults filled in, and the monitor */
+    SimulateRequest simulate;
     Format format;
     uint64_t time_limit; /* in microseconds; 0 for none */
     uint64_t top;        /* if given; may be 0 */

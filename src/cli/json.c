@@ -155,6 +155,15 @@ json_null(Json *json, const char *key)
 }
 
 void
+json_strings(Json *json, const char *key, const char *const *values, size_t count)
+{
+    json_begin_array(json, key);
+    for (size_t i = 0; i < count; i++)
+        json_string(json, NULL, values[i]);
+    json_end_array(json);
+}
+
+void
 json_error(Json *json, const char *key, Status error)
 {
     static const char *const kinds[] = {

@@ -11,7 +11,6 @@
 #include "cli/progress.h"
 
 #pragma weak inspect_command
-#pragma weak simulate_command
 
 static ProgressStyle
 progress_style(const Options *options)

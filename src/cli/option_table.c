@@ -32,6 +32,19 @@ static const OptionSpec specs[OPT_COUNT] = {
     [OPT_INVALIDATE_INDEXES] = {"invalidate-indexes", 0, NULL,
                                 "empty an index that cannot be maintained, and\nmark it invalid"},
 
+    [OPT_SHARED_BUFFERS] = {"shared-buffers", 0, "SIZE", "of the pool (default: the cluster's, or 128MB)", "What to simulate"},
+    [OPT_POOL_FROM] = {"pool-from", 0, "FILE", "start from autoprewarm.blocks, or from a CSV of\npg_buffercache; - is standard input"},
+    [OPT_OPERATION] = {"operation", 0, "NAME", "truncate (the default), drop or drop-database"},
+    [OPT_RELATIONS] = {"relations", 0, "N", "how many to cut or drop (default 1000)"},
+    [OPT_BLOCKS] = {"blocks", 0, "N", "how many to take from each (default 8)"},
+    [OPT_UNTOUCHED_TOAST] = {"untouched-toast", 0, NULL, "each has a TOAST table of untrusted size"},
+    [OPT_CUT] = {"cut", 0, "PATH:N", "cut this fork of the loaded pool to N blocks"},
+    [OPT_STRATEGY] = {"strategy", 0, "NAME|all", "scan-locked, scan, list, lookup or auto"},
+    [OPT_FAULT] = {"fault", 0, "NAME", "make a known mistake: stale-size, no-recheck,\nwrong-fork or local-buffers"},
+    [OPT_SEED] = {"seed", 0, "N", "for all that is random (default 1)"},
+    [OPT_INTERLEAVINGS] = {"interleavings", 0, "N", "to explore for each strategy (default 500)"},
+    [OPT_REPLAY] = {"replay", 0, "N", "run only this interleaving, step by step"},
+
     [OPT_DRY_RUN] = {"dry-run", 'n', NULL, "change nothing; report what would be done",
                      "How to run"},
     [OPT_MEMORY] = {"memory", 'm', "SIZE", "for dead row pointers, in all (default 256MB)"},
@@ -198,8 +211,13 @@ apply_value(Options *options, OptionId id, const char *value)
             return read_jobs(value, &request->jobs);
         case OPT_TIME_LIMIT:
             return read_time_limit(value, &options->time_limit);
-        default:
+        case OPT_FORMAT:
+        case OPT_WAL:
+        case OPT_WAL_COMPRESSION:
+        case OPT_COMPRESS:
             return apply_choice(options, id, value);
+        default:
+            return simulate_option_apply(&options->simulate, id, value);
     }
 }
 
@@ -217,7 +235,8 @@ apply_switch(Options *options, OptionId id)
                                      [OPT_NO_PROCESS_TOAST] = &request->no_process_toast,
                                      [OPT_NO_PROCESS_MAIN] = &request->no_process_main,
                                      [OPT_INVALIDATE_INDEXES] = &request->invalidate_indexes,
-                                     [OPT_DRY_RUN] = &request->change.dry_run,
+                                     [OPT_UNTOUCHED_TOAST] = &options->simulate.workload.untouched_toast,
+        [OPT_DRY_RUN] = &request->change.dry_run,
                                      [OPT_NO_SYNC] = &request->change.no_sync,
                                      [OPT_SUPERVISOR_PAUSED] = &request->change.supervisor_paused,
                                      [OPT_ASSUME_STOPPED] = &request->change.assume_stopped,
@@ -239,15 +258,19 @@ option_apply(Options *options, OptionId id, const char *value)
 }
 
 Status
+options_exclude(const Options *options, OptionId id, const OptionId *others)
+{
+    for (; options->given[id] && *others != OPT_END; others++)
+        if (options->given[*others])
+            return fail(ERR_USAGE, "options --%s and --%s cannot be used together", specs[id].name, specs[*others].name);
+    return OK;
+}
+
+Status
 options_check(const Options *options)
 {
-    static const OptionId conflicts[][2] = {{OPT_ALL, OPT_DBNAME},
-                                            {OPT_NO_PROCESS_MAIN, OPT_NO_PROCESS_TOAST}};
-
-    for (size_t i = 0; i < lengthof(conflicts); i++)
-        if (options->given[conflicts[i][0]] && options->given[conflicts[i][1]])
-            return fail(ERR_USAGE, "options --%s and --%s cannot be used together",
-                        specs[conflicts[i][0]].name, specs[conflicts[i][1]].name);
+    TRY(options_exclude(options, OPT_ALL, OPTION_LIST(OPT_DBNAME)));
+    TRY(options_exclude(options, OPT_NO_PROCESS_MAIN, OPTION_LIST(OPT_NO_PROCESS_TOAST)));
     if (options->given[OPT_COMPRESS] && !options->given[OPT_UNDO_FILE])
         return with_hint(fail(ERR_USAGE, "option --compress needs --undo-file"),
                          "To compress the WAL, use --wal-compression.");
@@ -259,11 +282,12 @@ options_default(void)
 {
     unsigned cores = usable_cores();
 
-    return (Options){.request = {.memory = DEFAULT_MEMORY, .jobs = Min(cores, MOST_DEFAULT_JOBS)}};
+    return (Options){.request = {.memory = DEFAULT_MEMORY, .jobs = Min(cores, MOST_DEFAULT_JOBS)}, .simulate = simulate_defaults()};
 }
 
 void
 options_free(Options *options)
 {
     vec_free(&options->request.selection);
+    vec_free(&options->simulate.cuts);
 }

@@ -294,7 +294,7 @@ read_operands(const Parser *parser)
     if (*operand && operand[1])
         return fail(ERR_USAGE, "too many command-line arguments (first is \"%s\")", operand[1]);
     if (*operand)
-        request->data_directory = *operand;
+        TRY(option_apply(parser->options, OPT_PGDATA, *operand));
     return request->data_directory ? OK : default_data_directory(parser->command, request);
 }
 
@@ -335,5 +335,6 @@ parse_command_line(const Command *const *commands, int argc, char **argv, const 
     }
     TRY(status);
     TRY(options_check(options));
-    return read_operands(&parser);
+    TRY(read_operands(&parser));
+    return (*command)->check ? (*command)->check(options) : OK;
 }

@@ -87,15 +87,6 @@ write_holders(Json *json, const RunResult *result)
     json_end_array(json);
 }
 
-static void
-write_texts(Json *json, const char *key, const Texts *texts)
-{
-    json_begin_array(json, key);
-    for (size_t i = 0; i < texts->count; i++)
-        json_string(json, NULL, texts->items[i]);
-    json_end_array(json);
-}
-
 void
 run_report_json(const RunReport *report, FILE *out)
 {
@@ -133,8 +124,8 @@ run_report_json(const RunReport *report, FILE *out)
     write_relations(&json, result);
     write_skips(&json, result);
     write_holders(&json, result);
-    write_texts(&json, "warnings", &result->warnings);
-    write_texts(&json, "next_steps", &result->next_steps);
+    json_strings(&json, "warnings", result->warnings.items, result->warnings.count);
+    json_strings(&json, "next_steps", result->next_steps.items, result->next_steps.count);
     json_end_report(&json);
 }
 

@@ -81,14 +81,8 @@ print_json(const StatusResult *result, const Fact facts[RUN_FACTS])
     else
         json_null(&json, "run");
 
-    json_begin_array(&json, "warnings");
-    for (size_t i = 0; i < result->warnings.count; i++)
-        json_string(&json, NULL, result->warnings.items[i]);
-    json_end_array(&json);
-    json_begin_array(&json, "next_steps");
-    if (result->next_step)
-        json_string(&json, NULL, result->next_step);
-    json_end_array(&json);
+    json_strings(&json, "warnings", result->warnings.items, result->warnings.count);
+    json_strings(&json, "next_steps", &result->next_step, result->next_step != NULL);
     json_end_report(&json);
 }
 

@@ -1,0 +1,41 @@
+/* Lines and fields of a text table, however a spreadsheet or another system has saved it. */
+#ifndef BUFSIM_ROWS_H
+#define BUFSIM_ROWS_H
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "util/error.h"
+
+#define LONGEST_LINE 8192
+#define MOST_FIELDS 64
+
+/* All zeros, with "file" set, is at the start. */
+typedef struct Rows
+{
+    FILE *file;
+    uint32_t line_number;
+    bool at_end;
+    char line[LONGEST_LINE];
+
+    char *fields[MOST_FIELDS]; /* without quotes and surrounding blanks */
+    size_t nfields;
+
+    int utf16; /* 'L' or 'B' after such a byte order mark */
+    bool after_return;
+    char field_text[LONGEST_LINE];
+} Rows;
+
+/* Reads UTF-8 or UTF-16, with any line ending, up to the next line that is not blank. */
+MUST_USE Status rows_next(Rows *rows);
+
+/* The first of , ; | and tab that the line has most of, outside quotes. */
+char rows_guess_separator(const Rows *rows);
+
+/* Fields beyond MOST_FIELDS are left out. False if a quote is left open. */
+bool rows_split(Rows *rows, char separator);
+
+/* Also "16384.0" and "16,384"; but not "16.000", which could mean two things. */
+bool read_whole_number(const char *field, uint32_t *number);
+
+#endif

@@ -1,0 +1,69 @@
+/* The simulate command: checks and times buffer invalidation. It changes no file. */
+#ifndef OPS_SIMULATE_H
+#define OPS_SIMULATE_H
+
+#include "bufsim/explore.h"
+#include "ops/request.h"
+#include "ops/result.h"
+
+#define USUAL_BLOCK_SIZE 8192
+
+/* The data directory, if any, and the selection, jobs and monitor are in the Request. */
+typedef struct SimulateRequest
+{
+    uint64_t shared_buffers; /* in bytes; 0 for the cluster's, the snapshot's or the default */
+    const char *pool_from;   /* or NULL; "-" is standard input */
+    Workload workload;
+    VEC(PageTag) cuts; /* each is the first block to go */
+    bool strategies[STRATEGY_COUNT]; /* none means all */
+    Fault fault;
+    uint64_t seed;
+    uint64_t interleavings;
+    bool replaying;
+    uint32_t replay;
+    bool list_kept;
+} SimulateRequest;
+
+typedef struct StrategyResult
+{
+    Strategy strategy;
+    TrialResult trial; /* of the scenario, or of the interleaving that was replayed */
+    Exploration exploration;
+    Trace trace;
+} StrategyResult;
+
+typedef struct NamedRelation
+{
+    RelationId relation;
+    RelationName name;
+} NamedRelation;
+
+/* All zeros is an empty one. */
+typedef struct SimulateResult
+{
+    Scenario scenario;
+    uint32_t block_size;
+    StrategyResult strategies[STRATEGY_COUNT];
+    size_t nstrategies;
+    Texts warnings;
+
+    /* Only with a data directory */
+    unsigned version;
+    const char *state;
+    VEC(NamedRelation) names; /* of the cuts, and in their order */
+    const StrategyResult *standby; /* the one that this version's standby follows */
+
+    Arena arena;
+} SimulateResult;
+
+/* A broken invariant is no error: it is in the result. The result is to be freed in any case. */
+MUST_USE Status simulate_run(const Request *request, const SimulateRequest *simulate, SimulateResult *result);
+void simulate_result_free(SimulateResult *result);
+
+static inline uint64_t
+strategy_violations(const StrategyResult *strategy)
+{
+    return strategy->trial.violations.count + strategy->exploration.violations.count;
+}
+
+#endif

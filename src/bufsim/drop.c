@@ -1,0 +1,295 @@
+/*
+ * Each strategy finds candidates in its own way and hands them to drop_candidate(). The relation
+ * is locked, so no buffer can come to hold one of its pages; but a candidate can be evicted and
+ * reused at any moment. That is why a look without the lock may miss nothing, and why every match
+ * must be confirmed under it.
+ */
+#include "bufsim/drop.h"
+
+#define ALL_FORKS SIM_FORKS
+
+/* The pages that one pass is after. */
+typedef struct Quarry
+{
+    Pool *pool;
+    bool local;
+    bool whole_database;
+    uint32_t database;
+    const RelationCut *cuts;
+    size_t ncuts;
+    uint32_t fork; /* or ALL_FORKS */
+} Quarry;
+
+static bool
+is_local(const Dropper *dropper, const RelationCut *cut)
+{
+    return cut->temporary && dropper->method.fault != FAULT_LOCAL_BUFFERS;
+}
+
+static BlockNumber
+first_dropped(const Dropper *dropper, const RelationCut *cut, uint32_t fork)
+{
+    return cut->forks[dropper->method.fault == FAULT_WRONG_FORK ? SIM_MAIN : fork].keep;
+}
+
+static bool
+matches(const Dropper *dropper, const Quarry *quarry, PageTag tag)
+{
+    if (quarry->whole_database)
+        return tag.relation.database == quarry->database;
+
+    const RelationCut *cut =
+        bsearch(&tag.relation, quarry->cuts, quarry->ncuts, sizeof(RelationCut), compare_relations);
+
+    return cut && is_local(dropper, cut) == quarry->local &&
+           (quarry->fork == ALL_FORKS || tag.fork == quarry->fork) && cut->forks[tag.fork].is_cut &&
+           tag.block >= first_dropped(dropper, cut, tag.fork);
+}
+
+static void
+let_others_run(const Dropper *dropper, const Quarry *quarry, BufferId buffer, bool blocked)
+{
+    if (dropper->pause && !quarry->local)
+        dropper->pause(dropper->pause_context, buffer, blocked);
+    else if (blocked)
+        sched_yield();
+}
+
+/* False if the buffer holds no page. */
+static bool
+look_locked(Dropper *dropper, const Quarry *quarry, BufferId buffer, PageTag *tag)
+{
+    Header *header = &quarry->pool->headers[buffer];
+    uint32_t state = header_lock(header);
+
+    *tag = header_tag(header);
+    header_unlock(header, state);
+    dropper->counts.header_locks++;
+    return state & BUF_VALID;
+}
+
+/* The header's lock had to be given up to take the partition's, so the pool looks once more. */
+static void
+discard(Dropper *dropper, const Quarry *quarry, BufferId buffer, PageTag tag)
+{
+    for (DiscardResult result = DISCARD_CHANGED;;)
+    {
+        let_others_run(dropper, quarry, buffer, result == DISCARD_PINNED);
+        result = pool_discard(quarry->pool, buffer, tag);
+        dropper->counts.header_locks++;
+        dropper->counts.buffers_dropped += result == DISCARDED;
+        if (result == DISCARDED)
+            return;
+        if (result == DISCARD_CHANGED && !(dropper->method.fault == FAULT_NO_RECHECK &&
+                                           look_locked(dropper, quarry, buffer, &tag)))
+            return;
+    }
+}
+
+/* For a buffer that seemed to match, without the lock. */
+static void
+drop_candidate(Dropper *dropper, const Quarry *quarry, BufferId buffer)
+{
+    PageTag tag;
+
+    let_others_run(dropper, quarry, buffer, false);
+    if (look_locked(dropper, quarry, buffer, &tag) &&
+        (dropper->method.fault == FAULT_NO_RECHECK || matches(dropper, quarry, tag)))
+        discard(dropper, quarry, buffer, tag);
+}
+
+static void
+consider(Dropper *dropper, const Quarry *quarry, BufferId buffer)
+{
+    if (matches(dropper, quarry, header_tag(&quarry->pool->headers[buffer])))
+        drop_candidate(dropper, quarry, buffer);
+}
+
+/* The cuts are sorted, so one comparison rules out nearly every header. */
+typedef struct FilenodeRange
+{
+    uint32_t lowest;
+    uint32_t span;
+} FilenodeRange;
+
+static FilenodeRange
+filenode_range(const Quarry *quarry)
+{
+    if (quarry->whole_database)
+        return (FilenodeRange){0, UINT32_MAX};
+
+    uint32_t lowest = quarry->cuts[0].relation.filenode;
+    return (FilenodeRange){lowest, quarry->cuts[quarry->ncuts - 1].relation.filenode - lowest};
+}
+
+static void
+pass_unlocked(Dropper *dropper, const Quarry *quarry)
+{
+    const Header *headers = quarry->pool->headers;
+    uint32_t nbuffers = quarry->pool->nbuffers;
+    FilenodeRange range = filenode_range(quarry);
+
+    for (BufferId buffer = 0; buffer < nbuffers; buffer++)
+        if (PEEK(headers[buffer].filenode) - range.lowest <= range.span)
+            consider(dropper, quarry, buffer);
+    dropper->counts.headers_visited += nbuffers;
+}
+
+static void
+pass_locked(Dropper *dropper, const Quarry *quarry)
+{
+    FilenodeRange range = filenode_range(quarry);
+
+    for (BufferId buffer = 0; buffer < quarry->pool->nbuffers; buffer++)
+    {
+        PageTag tag;
+
+        if (look_locked(dropper, quarry, buffer, &tag) &&
+            tag.relation.filenode - range.lowest <= range.span && matches(dropper, quarry, tag))
+            discard(dropper, quarry, buffer, tag);
+    }
+    dropper->counts.headers_visited += quarry->pool->nbuffers;
+}
+
+static void
+probe_fork(Dropper *dropper, const Quarry *quarry)
+{
+    const RelationCut *cut = quarry->cuts;
+    BlockNumber size = cut->forks[quarry->fork].size;
+    PageTag tag = {cut->relation, quarry->fork, first_dropped(dropper, cut, quarry->fork)};
+
+    if (dropper->method.fault == FAULT_STALE_SIZE && size > 0)
+        size--;
+    for (; tag.block < size; tag.block++)
+    {
+        BufferId buffer = pool_find(quarry->pool, tag);
+
+        dropper->counts.probes++;
+        if (buffer == NO_BUFFER)
+            continue;
+        dropper->counts.headers_visited++;
+        drop_candidate(dropper, quarry, buffer);
+    }
+}
+
+typedef void (*Pass)(Dropper *dropper, const Quarry *quarry);
+
+static void
+for_each_fork(Dropper *dropper, const Quarry *all, Pass pass)
+{
+    for (const RelationCut *cut = all->cuts; cut < all->cuts + all->ncuts; cut++)
+        for (uint32_t fork = 0; fork < SIM_FORKS; fork++)
+            if (cut->forks[fork].is_cut && !is_local(dropper, cut))
+                pass(dropper, &(Quarry){.pool = all->pool, .cuts = cut, .ncuts = 1, .fork = fork});
+}
+
+static Status
+gather_listed(const Dropper *dropper, const Quarry *all, BufferIds *buffers)
+{
+    if (all->whole_database)
+        return lists_gather_database(all->pool->lists, all->database, buffers);
+    for (size_t i = 0; i < all->ncuts; i++)
+        if (!is_local(dropper, &all->cuts[i]))
+            TRY(lists_gather_relation(all->pool->lists, all->cuts[i].relation, buffers));
+    return OK;
+}
+
+/* Dropping takes the list's lock last, so it cannot be done while walking the list. */
+static Status
+drop_listed(Dropper *dropper, const Quarry *all)
+{
+    BufferIds buffers = {0};
+    Status status = gather_listed(dropper, all, &buffers);
+
+    for (size_t i = 0; status == OK && i < buffers.count; i++)
+        consider(dropper, all, buffers.items[i]);
+    dropper->counts.headers_visited += buffers.count;
+    vec_free(&buffers);
+    return status;
+}
+
+uint64_t
+operation_blocks(const Operation *operation)
+{
+    uint64_t blocks = 0;
+
+    for (const RelationCut *cut = operation->cuts; cut < operation->cuts + operation->ncuts; cut++)
+        for (const ForkCut *fork = cut->forks; fork < cut->forks + SIM_FORKS; fork++)
+            if (fork->is_cut && !cut->temporary)
+                blocks += fork->size - fork->keep;
+    return blocks;
+}
+
+/* The server's rule since version 14. */
+static Strategy
+choose(const Operation *operation, uint32_t nbuffers)
+{
+    if (operation->kind == OPERATION_DROP_DATABASE)
+        return STRATEGY_SCAN;
+    for (const RelationCut *cut = operation->cuts; cut < operation->cuts + operation->ncuts; cut++)
+        for (const ForkCut *fork = cut->forks; fork < cut->forks + SIM_FORKS; fork++)
+            if (fork->is_cut && fork->size_untrusted && !cut->temporary)
+                return STRATEGY_SCAN;
+    return operation_blocks(operation) < nbuffers / LOOKUP_FRACTION ? STRATEGY_LOOKUP
+                                                                    : STRATEGY_SCAN;
+}
+
+static Status
+drop_shared(Dropper *dropper, const Operation *operation)
+{
+    Strategy strategy = dropper->method.strategy;
+    Quarry all = {.pool = dropper->shared,
+                  .whole_database = operation->kind == OPERATION_DROP_DATABASE,
+                  .database = operation->database,
+                  .cuts = operation->cuts,
+                  .ncuts = operation->ncuts,
+                  .fork = ALL_FORKS};
+
+    if (strategy == STRATEGY_AUTO)
+        strategy = choose(operation, dropper->shared->nbuffers);
+    if (strategy == STRATEGY_LIST)
+        return drop_listed(dropper, &all);
+    if (strategy == STRATEGY_LOOKUP)
+    {
+        for_each_fork(dropper, &all, probe_fork);
+        dropper->counts.by_lookup++;
+        return OK;
+    }
+
+    bool locked = strategy == STRATEGY_SCAN_LOCKED;
+    Pass pass = locked ? pass_locked : pass_unlocked;
+
+    if (!all.whole_database && (locked || dropper->method.pass_per_fork))
+        for_each_fork(dropper, &all, pass);
+    else
+        pass(dropper, &all);
+    dropper->counts.by_scan++;
+    return OK;
+}
+
+/* Local buffers are few and private, so the server always scans them. */
+static void
+drop_local(const Dropper *dropper, const RelationCut *cut)
+{
+    Dropper uncounted = *dropper;
+
+    pass_unlocked(
+        &uncounted,
+        &(Quarry){
+            .pool = dropper->local, .local = true, .cuts = cut, .ncuts = 1, .fork = ALL_FORKS});
+}
+
+Status
+drop_buffers(Dropper *dropper, const Operation *operation)
+{
+    bool any_shared = operation->kind == OPERATION_DROP_DATABASE;
+
+    for (size_t i = 0; i < operation->ncuts; i++)
+    {
+        if (is_local(dropper, &operation->cuts[i]))
+            drop_local(dropper, &operation->cuts[i]);
+        else
+            any_shared = true;
+    }
+    return any_shared ? drop_shared(dropper, operation) : OK;
+}

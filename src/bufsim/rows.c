@@ -1,0 +1,163 @@
+#include "bufsim/rows.h"
+
+#include "util/memory.h"
+
+#define NO_BREAK_SPACE "\xC2\xA0"
+#define NARROW_SPACE "\xE2\x80\xAF"
+#define UTF8_MARK "\xEF\xBB\xBF"
+#define DIGITS "0123456789"
+
+/* Only ASCII matters here, so the rest of UTF-16 becomes a blank or a question mark. */
+static int
+next_character(Rows *rows)
+{
+    int first = getc_unlocked(rows->file);
+
+    if (!rows->utf16 || first == EOF)
+        return first;
+
+    int second = getc_unlocked(rows->file);
+    if (second == EOF)
+        return '?';
+
+    int unit = rows->utf16 == 'L' ? second << 8 | first : first << 8 | second;
+    return unit < 0x80 ? unit : unit == 0xA0 || unit == 0x202F ? ' ' : '?';
+}
+
+static Status
+read_line(Rows *rows)
+{
+    size_t length = 0;
+    int character = next_character(rows);
+
+    if (character == '\n' && rows->after_return)
+        character = next_character(rows);
+    if (rows->line_number == UINT32_MAX)
+        return fail(ERR_USAGE, "the file has too many lines");
+    rows->at_end = character == EOF;
+    rows->line_number += !rows->at_end;
+    for (; character != EOF && character != '\n' && character != '\r'; character = next_character(rows))
+    {
+        if (character == '\0' || length == LONGEST_LINE - 1)
+            return with_hint(fail(ERR_USAGE, "line %u: %s", rows->line_number,
+                                  character ? "the line is too long" : "this is not text"),
+                             "A compressed file or a workbook must first be turned into plain CSV.");
+        rows->line[length++] = (char) character;
+        if (rows->line_number == 1 && length == 2 &&
+            (memcmp(rows->line, "\xFF\xFE", 2) == 0 || memcmp(rows->line, "\xFE\xFF", 2) == 0))
+        {
+            rows->utf16 = character == 0xFE ? 'L' : 'B';
+            length = 0;
+        }
+        if (length == 3 && memcmp(rows->line, UTF8_MARK, 3) == 0)
+            length = 0;
+    }
+    rows->line[length] = '\0';
+    rows->after_return = character == '\r';
+    return ferror(rows->file) ? fail_errno(ERR_READ, "could not read line %u", Max(rows->line_number, 1)) : OK;
+}
+
+Status
+rows_next(Rows *rows)
+{
+    do
+        TRY(read_line(rows));
+    while (!rows->at_end && rows->line[strspn(rows->line, " \t\x1A")] == '\0');
+    return OK;
+}
+
+char
+rows_guess_separator(const Rows *rows)
+{
+    char best = ',';
+    size_t best_count = 0;
+
+    for (const char *candidate = ",;|\t"; *candidate; candidate++)
+    {
+        size_t count = 0;
+        bool quoted = false;
+
+        for (const char *at = rows->line; *at; at++)
+        {
+            quoted ^= *at == '"';
+            count += !quoted && *at == *candidate;
+        }
+        if (count > best_count)
+        {
+            best = *candidate;
+            best_count = count;
+        }
+    }
+    return best;
+}
+
+/* The bytes of the blank that "text" starts with. */
+static size_t
+blank_length(const char *text)
+{
+    if (*text == ' ' || *text == '\t')
+        return 1;
+    if (strncmp(text, NO_BREAK_SPACE, 2) == 0)
+        return 2;
+    return strncmp(text, NARROW_SPACE, 3) == 0 ? 3 : 0;
+}
+
+bool
+rows_split(Rows *rows, char separator)
+{
+    const char *at = rows->line;
+    char *out = rows->field_text;
+    bool quoted = false;
+
+    rows->nfields = 0;
+    do
+    {
+        char *start = out;
+
+        while (*at && (quoted || *at != separator))
+        {
+            size_t blank = blank_length(at);
+
+            if (*at == '"')
+                quoted = !quoted;
+            else if (blank == 0)
+                *out++ = *at;
+            else if (out > start)
+                *out++ = ' ';
+            at += Max(blank, 1);
+        }
+        while (out > start && out[-1] == ' ')
+            out--;
+        *out++ = '\0';
+        if (rows->nfields < MOST_FIELDS)
+            rows->fields[rows->nfields++] = start;
+    } while (*at++);
+    return !quoted;
+}
+
+bool
+read_whole_number(const char *field, uint32_t *number)
+{
+    const char *at = field;
+    uint64_t value = 0;
+    size_t ndigits = strspn(at, DIGITS);
+
+    /* Groups of three may follow a first one that is no longer. */
+    bool may_group = ndigits <= 3 && *at != '0';
+
+    if (ndigits == 0)
+        return false;
+    for (;;)
+    {
+        for (; ndigits > 0 && value <= UINT32_MAX; ndigits--)
+            value = value * 10 + (uint64_t) (*at++ - '0');
+        if (value > UINT32_MAX)
+            return false;
+        if (!may_group || !*at || !strchr(", '", *at) || strspn(at + 1, DIGITS) != 3)
+            break;
+        at++;
+        ndigits = 3;
+    }
+    *number = (uint32_t) value;
+    return *at == '\0' || ((*at == '.' || *at == ',') && (strcmp(at + 1, "0") == 0 || strcmp(at + 1, "00") == 0));
+}
