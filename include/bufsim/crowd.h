@@ -9,7 +9,7 @@ typedef struct Crowd Crowd;
 /* There may be no threads at all. */
 MUST_USE Status crowd_start(Pool *pool, unsigned nthreads, uint64_t seed, Crowd **crowd);
 
-/* Returns once they are at work. They go on until told to end, and for a while in any case. */
+/* Returns once those that have a core are at work. */
 void crowd_begin_round(Crowd *crowd);
 
 /* Returns when the pool is at rest, with no pin held. */

@@ -14,7 +14,7 @@ typedef struct SimulateRequest
     uint64_t shared_buffers; /* in bytes; 0 for the cluster's, the snapshot's or the default */
     const char *pool_from;   /* or NULL; "-" is standard input */
     Workload workload;
-    VEC(PageTag) cuts; /* each is the first block to go */
+    VEC(PageTag) cuts;               /* each is the first block to go */
     bool strategies[STRATEGY_COUNT]; /* none means all */
     Fault fault;
     uint64_t seed;
@@ -50,14 +50,15 @@ typedef struct SimulateResult
     /* Only with a data directory */
     unsigned version;
     const char *state;
-    VEC(NamedRelation) names; /* of the cuts, and in their order */
+    VEC(NamedRelation) names;      /* of the cuts, and in their order */
     const StrategyResult *standby; /* the one that this version's standby follows */
 
     Arena arena;
 } SimulateResult;
 
 /* A broken invariant is no error: it is in the result. The result is to be freed in any case. */
-MUST_USE Status simulate_run(const Request *request, const SimulateRequest *simulate, SimulateResult *result);
+MUST_USE Status simulate_run(const Request *request, const SimulateRequest *simulate,
+                             SimulateResult *result);
 void simulate_result_free(SimulateResult *result);
 
 static inline uint64_t

@@ -7,8 +7,12 @@
 
 #define LEAST_ACTIONS 32
 
-/* A round cannot wait for a thread that has no core, or a busy machine would take for ever. */
-#define MOST_WAIT_SECONDS 200e-6
+/*
+ * A round starts without a thread that has no core just then, or a busy machine would take for
+ * ever. Every so often it does wait, so that even on one core every thread takes part.
+ */
+#define MOST_WAIT_SECONDS 100e-6
+#define FULL_ROUND_EVERY 32
 
 typedef struct Member
 {
@@ -21,21 +25,24 @@ typedef struct Member
 struct Crowd
 {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    pthread_cond_t round_began;
+    pthread_cond_t members_moved;
     uint64_t round;
+    atomic_bool round_is_open;
+    atomic_uint joined; /* this round */
     unsigned busy;
     bool stopping;
-    atomic_uint at_work;
-    atomic_bool round_ending;
     Member *members;
     unsigned nmembers;
 };
 
+/* The most is about as long as a scan takes. */
 static void
 work_one_round(Member *member)
 {
-    member->crowd->at_work++;
-    for (uint64_t done = 0; done < LEAST_ACTIONS || !member->crowd->round_ending; done++)
+    uint32_t most = LEAST_ACTIONS + member->backend.pool->nbuffers / 32;
+
+    for (uint32_t done = 0; done < (member->crowd->round_is_open ? most : LEAST_ACTIONS); done++)
     {
         backend_step(&member->backend);
         backend_finish(&member->backend);
@@ -48,19 +55,25 @@ member_main(void *argument)
 {
     Member *member = argument;
     Crowd *crowd = member->crowd;
+    uint64_t last_round = 0;
 
     pthread_mutex_lock(&crowd->lock);
-    for (uint64_t round = 0;; round++)
+    while (!crowd->stopping)
     {
-        while (crowd->round == round && !crowd->stopping)
-            pthread_cond_wait(&crowd->changed, &crowd->lock);
-        if (crowd->stopping)
-            break;
+        if (!crowd->round_is_open || crowd->round == last_round)
+        {
+            pthread_cond_wait(&crowd->round_began, &crowd->lock);
+            continue;
+        }
+        last_round = crowd->round;
+        crowd->busy++;
+        if (++crowd->joined == crowd->nmembers)
+            pthread_cond_signal(&crowd->members_moved);
         pthread_mutex_unlock(&crowd->lock);
         work_one_round(member);
         pthread_mutex_lock(&crowd->lock);
         if (--crowd->busy == 0)
-            pthread_cond_broadcast(&crowd->changed);
+            pthread_cond_signal(&crowd->members_moved);
     }
     pthread_mutex_unlock(&crowd->lock);
     return NULL;
@@ -94,7 +107,8 @@ crowd_start(Pool *pool, unsigned nthreads, uint64_t seed, Crowd **result)
     *result = NULL;
     TRY(ALLOC(crowd, 1));
     crowd->lock = (pthread_mutex_t) PTHREAD_MUTEX_INITIALIZER;
-    crowd->changed = (pthread_cond_t) PTHREAD_COND_INITIALIZER;
+    crowd->round_began = (pthread_cond_t) PTHREAD_COND_INITIALIZER;
+    crowd->members_moved = (pthread_cond_t) PTHREAD_COND_INITIALIZER;
 
     Status status = start_members(crowd, pool, nthreads, seed);
     if (status == OK)
@@ -108,26 +122,28 @@ void
 crowd_begin_round(Crowd *crowd)
 {
     pthread_mutex_lock(&crowd->lock);
-    crowd->round++;
-    crowd->busy = crowd->nmembers;
-    crowd->at_work = 0;
-    crowd->round_ending = false;
-    pthread_cond_broadcast(&crowd->changed);
+    bool full_round = crowd->round++ % FULL_ROUND_EVERY == 0;
+
+    crowd->joined = 0;
+    crowd->round_is_open = true;
+    pthread_cond_broadcast(&crowd->round_began);
+    while (full_round && crowd->joined < crowd->nmembers)
+        pthread_cond_wait(&crowd->members_moved, &crowd->lock);
     pthread_mutex_unlock(&crowd->lock);
 
     /* A lookup is over sooner than a thread wakes up. */
     double give_up_at = monotonic_seconds() + MOST_WAIT_SECONDS;
-    while (crowd->at_work < crowd->nmembers && monotonic_seconds() < give_up_at)
+    while (crowd->joined < crowd->nmembers && monotonic_seconds() < give_up_at)
         continue;
 }
 
 void
 crowd_end_round(Crowd *crowd)
 {
-    crowd->round_ending = true;
     pthread_mutex_lock(&crowd->lock);
+    crowd->round_is_open = false;
     while (crowd->busy > 0)
-        pthread_cond_wait(&crowd->changed, &crowd->lock);
+        pthread_cond_wait(&crowd->members_moved, &crowd->lock);
     pthread_mutex_unlock(&crowd->lock);
 }
 
@@ -140,14 +156,15 @@ crowd_stop(Crowd *crowd)
         return 0;
     pthread_mutex_lock(&crowd->lock);
     crowd->stopping = true;
-    pthread_cond_broadcast(&crowd->changed);
+    pthread_cond_broadcast(&crowd->round_began);
     pthread_mutex_unlock(&crowd->lock);
     for (unsigned i = 0; i < crowd->nmembers; i++)
     {
         pthread_join(crowd->members[i].thread, NULL);
         actions += crowd->members[i].actions;
     }
-    pthread_cond_destroy(&crowd->changed);
+    pthread_cond_destroy(&crowd->round_began);
+    pthread_cond_destroy(&crowd->members_moved);
     pthread_mutex_destroy(&crowd->lock);
     free(crowd->members);
     free(crowd);

@@ -14,7 +14,8 @@ fork_path(RelationId relation, uint32_t fork)
     else if (relation.tablespace == SIM_DEFAULT_TABLESPACE)
         snprintf(directory, sizeof(directory), "base/%u", relation.database);
     else
-        snprintf(directory, sizeof(directory), "pg_tblspc/%u/%u", relation.tablespace, relation.database);
+        snprintf(directory, sizeof(directory), "pg_tblspc/%u/%u", relation.tablespace,
+                 relation.database);
     snprintf(path.text, sizeof(path.text), "%s/%u%s%s", directory, relation.filenode,
              fork == SIM_MAIN ? "" : "_", fork == SIM_MAIN ? "" : sim_fork_name(fork));
     return path;

@@ -36,12 +36,14 @@ read_line(Rows *rows)
         return fail(ERR_USAGE, "the file has too many lines");
     rows->at_end = character == EOF;
     rows->line_number += !rows->at_end;
-    for (; character != EOF && character != '\n' && character != '\r'; character = next_character(rows))
+    for (; character != EOF && character != '\n' && character != '\r';
+         character = next_character(rows))
     {
         if (character == '\0' || length == LONGEST_LINE - 1)
-            return with_hint(fail(ERR_USAGE, "line %u: %s", rows->line_number,
-                                  character ? "the line is too long" : "this is not text"),
-                             "A compressed file or a workbook must first be turned into plain CSV.");
+            return with_hint(
+                fail(ERR_USAGE, "line %u: %s", rows->line_number,
+                     character ? "the line is too long" : "this is not text"),
+                "A compressed file or a workbook must first be turned into plain CSV.");
         rows->line[length++] = (char) character;
         if (rows->line_number == 1 && length == 2 &&
             (memcmp(rows->line, "\xFF\xFE", 2) == 0 || memcmp(rows->line, "\xFE\xFF", 2) == 0))
@@ -54,7 +56,9 @@ read_line(Rows *rows)
     }
     rows->line[length] = '\0';
     rows->after_return = character == '\r';
-    return ferror(rows->file) ? fail_errno(ERR_READ, "could not read line %u", Max(rows->line_number, 1)) : OK;
+    return ferror(rows->file)
+               ? fail_errno(ERR_READ, "could not read line %u", Max(rows->line_number, 1))
+               : OK;
 }
 
 Status
@@ -159,5 +163,6 @@ read_whole_number(const char *field, uint32_t *number)
         ndigits = 3;
     }
     *number = (uint32_t) value;
-    return *at == '\0' || ((*at == '.' || *at == ',') && (strcmp(at + 1, "0") == 0 || strcmp(at + 1, "00") == 0));
+    return *at == '\0' ||
+           ((*at == '.' || *at == ',') && (strcmp(at + 1, "0") == 0 || strcmp(at + 1, "00") == 0));
 }

@@ -31,7 +31,8 @@ typedef enum Field
 #define PREWARM_COLUMNS 5
 
 static const char *const field_names[FIELD_COUNT] = {
-    "bufferid", "relfilenode", "reltablespace", "reldatabase", "relforknumber", "relblocknumber", "isdirty", "usagecount"};
+    "bufferid",      "relfilenode",    "reltablespace", "reldatabase",
+    "relforknumber", "relblocknumber", "isdirty",       "usagecount"};
 
 typedef struct Reader
 {
@@ -62,7 +63,8 @@ is_one_of(const char *field, const char *const *words)
 static bool
 is_null(const char *field)
 {
-    return is_one_of(field, (const char *const[]){"", "\\N", "null", "[null]", "(null)", "NA", "N/A", "NaN", NULL});
+    return is_one_of(field, (const char *const[]){"", "\\N", "null", "[null]", "(null)", "NA",
+                                                  "N/A", "NaN", NULL});
 }
 
 /* Empty where the column is absent, or the line ends before it. */
@@ -83,7 +85,8 @@ read_field(const Reader *reader, Field field, uint32_t least, uint32_t most, uin
         return OK;
     if (*text == '\0')
         return fail(ERR_USAGE, "%s is missing", field_names[field]);
-    return fail(ERR_USAGE, "%s is \"%.40s\", but must be a whole number from %u to %u", field_names[field], text, least, most);
+    return fail(ERR_USAGE, "%s is \"%.40s\", but must be a whole number from %u to %u",
+                field_names[field], text, least, most);
 }
 
 static Status
@@ -122,7 +125,8 @@ read_row(Reader *reader)
         return fail(ERR_USAGE, "no pool has so many buffers");
     for (size_t i = reader->ncolumns; i < reader->rows.nfields; i++)
         if (reader->rows.fields[i][0] != '\0')
-            return fail(ERR_USAGE, "it has %zu fields instead of %zu", reader->rows.nfields, reader->ncolumns);
+            return fail(ERR_USAGE, "it has %zu fields instead of %zu", reader->rows.nfields,
+                        reader->ncolumns);
     if (snapshot->has_buffer_ids)
     {
         TRY(read_field(reader, FIELD_BUFFER, 1, MOST_BUFFERS, &page.buffer));
@@ -132,7 +136,8 @@ read_row(Reader *reader)
     if (is_unused_buffer(reader))
         return OK;
     if (reader->rows.nfields < reader->ncolumns)
-        return fail(ERR_USAGE, "it has only %zu of %zu fields", reader->rows.nfields, reader->ncolumns);
+        return fail(ERR_USAGE, "it has only %zu of %zu fields", reader->rows.nfields,
+                    reader->ncolumns);
     TRY(read_field(reader, FIELD_FILENODE, 1, UINT32_MAX, &tag->relation.filenode));
     TRY(read_field(reader, FIELD_TABLESPACE, 1, UINT32_MAX, &tag->relation.tablespace));
     TRY(read_field(reader, FIELD_DATABASE, 0, BACKEND_DATABASE - 1, &tag->relation.database));
@@ -172,7 +177,8 @@ is_decoration(const Reader *reader)
     (void) sscanf(line, "(%*[0-9] %*[^)])%n", &end);
     return line[strspn(line, "-+=|,;\" \t")] == '\0' || (end > 0 && line[end] == '\0') ||
            line[0] == '#' || strcmp(line, "\\.") == 0 ||
-           (find_columns(&reader->rows, columns) && memcmp(columns, reader->columns, sizeof(columns)) == 0);
+           (find_columns(&reader->rows, columns) &&
+            memcmp(columns, reader->columns, sizeof(columns)) == 0);
 }
 
 static Status
@@ -192,7 +198,8 @@ read_rows(Reader *reader)
     }
     if (reader->is_prewarm && reader->nrows != reader->promised)
         return at_line(rows->line_number,
-                       fail(ERR_USAGE, "the file ends after %zu blocks, but its first line promises %u",
+                       fail(ERR_USAGE,
+                            "the file ends after %zu blocks, but its first line promises %u",
                             (size_t) reader->nrows, reader->promised));
     if (reader->nrows == 0 && !reader->is_prewarm)
         return at_line(rows->line_number, fail(ERR_USAGE, "no row follows the header"));
@@ -210,7 +217,8 @@ begin_prewarm(Reader *reader)
     if (end)
         *end = '\0';
     if (!end || end[2] != '\0' || !read_whole_number(count, &reader->promised))
-        return at_line(reader->rows.line_number, fail(ERR_USAGE, "expected a number of blocks between << and >>"));
+        return at_line(reader->rows.line_number,
+                       fail(ERR_USAGE, "expected a number of blocks between << and >>"));
     memcpy(reader->columns, columns, sizeof(columns));
     reader->ncolumns = PREWARM_COLUMNS;
     reader->is_prewarm = true;
@@ -223,9 +231,10 @@ begin_after_header(Reader *reader)
 {
     for (Field field = FIELD_FILENODE; field <= FIELD_BLOCK; field++)
         if (reader->columns[field] == ABSENT)
-            return with_hint(at_line(reader->rows.line_number,
-                                     fail(ERR_USAGE, "the header has no column \"%s\"", field_names[field])),
-                             HOW_TO_EXPORT);
+            return with_hint(
+                at_line(reader->rows.line_number,
+                        fail(ERR_USAGE, "the header has no column \"%s\"", field_names[field])),
+                HOW_TO_EXPORT);
     reader->ncolumns = reader->rows.nfields;
     while (reader->rows.fields[reader->ncolumns - 1][0] == '\0')
         reader->ncolumns--;
@@ -253,7 +262,8 @@ read_heading(Reader *reader)
         if (find_columns(rows, reader->columns))
             return begin_after_header(reader);
 
-        /* COPY without HEADER. Only as the first line: one skipped before it could be a broken row. */
+        /* COPY without HEADER. Only as the first line: one skipped before it could be a broken row.
+         */
         if (i == 0 && rows->nfields == VIEW_COLUMNS && read_whole_number(rows->fields[0], &number))
         {
             for (Field field = 0; field < FIELD_COUNT; field++)
@@ -263,8 +273,10 @@ read_heading(Reader *reader)
         }
         TRY(rows_next(rows));
     }
-    return with_hint(at_line(first_line, fail(ERR_USAGE, "expected \"<<N>>\" or the column names of pg_buffercache")),
-                     HOW_TO_EXPORT);
+    return with_hint(
+        at_line(first_line,
+                fail(ERR_USAGE, "expected \"<<N>>\" or the column names of pg_buffercache")),
+        HOW_TO_EXPORT);
 }
 
 static int
@@ -273,7 +285,8 @@ compare_by_buffer(const void *left, const void *right)
     const CachedPage *a = left;
     const CachedPage *b = right;
 
-    return a->buffer != b->buffer ? compare_numbers(a->buffer, b->buffer) : compare_numbers(a->line, b->line);
+    return a->buffer != b->buffer ? compare_numbers(a->buffer, b->buffer)
+                                  : compare_numbers(a->line, b->line);
 }
 
 static int
@@ -284,7 +297,8 @@ compare_by_page(const void *left, const void *right)
     int order = compare_relations(a, b);
 
     if (order == 0)
-        order = compare_numbers((uint64_t) a->tag.fork << 32 | a->tag.block, (uint64_t) b->tag.fork << 32 | b->tag.block);
+        order = compare_numbers((uint64_t) a->tag.fork << 32 | a->tag.block,
+                                (uint64_t) b->tag.fork << 32 | b->tag.block);
     return order != 0 ? order : compare_numbers(a->line, b->line);
 }
 
@@ -294,8 +308,9 @@ refuse_repeated_buffers(CachedPages *pages)
     vec_sort(pages, compare_by_buffer);
     for (size_t i = 1; i < pages->count; i++)
         if (pages->items[i].buffer == pages->items[i - 1].buffer)
-            return at_line(pages->items[i].line, fail(ERR_USAGE, "buffer %u was already on line %u",
-                                                      pages->items[i].buffer + 1, pages->items[i - 1].line));
+            return at_line(pages->items[i].line,
+                           fail(ERR_USAGE, "buffer %u was already on line %u",
+                                pages->items[i].buffer + 1, pages->items[i - 1].line));
     return OK;
 }
 

@@ -1,5 +1,7 @@
 #include "bufsim/trial.h"
 
+#include <time.h>
+
 #include "bufsim/backend.h"
 #include "bufsim/crowd.h"
 #include "util/units.h"
@@ -81,13 +83,27 @@ trial_expect(Trial *trial, const Operation *operation)
     model_expect(trial->local_model, operation);
 }
 
+static double
+processor_seconds(void)
+{
+    struct timespec used = {0};
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double) used.tv_sec + (double) used.tv_nsec / 1e9;
+}
+
+/* The wall clock is the finer one, but also runs while another process has the core. */
 Status
 trial_drop(Trial *trial, const Operation *operation, double *seconds)
 {
+    double used_before = processor_seconds();
     double began = monotonic_seconds();
 
     TRY(drop_buffers(&trial->dropper, operation));
-    *seconds += monotonic_seconds() - began;
+    double elapsed = monotonic_seconds() - began;
+    double used = processor_seconds() - used_before;
+
+    *seconds += used > 0 ? Min(elapsed, used) : elapsed;
     model_settle(trial->shared_model, operation);
     model_settle(trial->local_model, operation);
     return OK;

@@ -32,15 +32,20 @@ static const OptionSpec specs[OPT_COUNT] = {
     [OPT_INVALIDATE_INDEXES] = {"invalidate-indexes", 0, NULL,
                                 "empty an index that cannot be maintained, and\nmark it invalid"},
 
-    [OPT_SHARED_BUFFERS] = {"shared-buffers", 0, "SIZE", "of the pool (default: the cluster's, or 128MB)", "What to simulate"},
-    [OPT_POOL_FROM] = {"pool-from", 0, "FILE", "start from autoprewarm.blocks, or from a CSV of\npg_buffercache; - is standard input"},
+    [OPT_SHARED_BUFFERS] = {"shared-buffers", 0, "SIZE",
+                            "of the pool (default: the cluster's, or 128MB)", "What to simulate"},
+    [OPT_POOL_FROM] =
+        {"pool-from", 0, "FILE",
+         "start from autoprewarm.blocks, or from a CSV of\npg_buffercache; - is standard input"},
     [OPT_OPERATION] = {"operation", 0, "NAME", "truncate (the default), drop or drop-database"},
     [OPT_RELATIONS] = {"relations", 0, "N", "how many to cut or drop (default 1000)"},
     [OPT_BLOCKS] = {"blocks", 0, "N", "how many to take from each (default 8)"},
-    [OPT_UNTOUCHED_TOAST] = {"untouched-toast", 0, NULL, "each has a TOAST table of untrusted size"},
+    [OPT_UNTOUCHED_TOAST] = {"untouched-toast", 0, NULL,
+                             "each has a TOAST table of untrusted size"},
     [OPT_CUT] = {"cut", 0, "PATH:N", "cut this fork of the loaded pool to N blocks"},
     [OPT_STRATEGY] = {"strategy", 0, "NAME|all", "scan-locked, scan, list, lookup or auto"},
-    [OPT_FAULT] = {"fault", 0, "NAME", "make a known mistake: stale-size, no-recheck,\nwrong-fork or local-buffers"},
+    [OPT_FAULT] = {"fault", 0, "NAME",
+                   "make a known mistake: stale-size, no-recheck,\nwrong-fork or local-buffers"},
     [OPT_SEED] = {"seed", 0, "N", "for all that is random (default 1)"},
     [OPT_INTERLEAVINGS] = {"interleavings", 0, "N", "to explore for each strategy (default 500)"},
     [OPT_REPLAY] = {"replay", 0, "N", "run only this interleaving, step by step"},
@@ -235,8 +240,9 @@ apply_switch(Options *options, OptionId id)
                                      [OPT_NO_PROCESS_TOAST] = &request->no_process_toast,
                                      [OPT_NO_PROCESS_MAIN] = &request->no_process_main,
                                      [OPT_INVALIDATE_INDEXES] = &request->invalidate_indexes,
-                                     [OPT_UNTOUCHED_TOAST] = &options->simulate.workload.untouched_toast,
-        [OPT_DRY_RUN] = &request->change.dry_run,
+                                     [OPT_UNTOUCHED_TOAST] =
+                                         &options->simulate.workload.untouched_toast,
+                                     [OPT_DRY_RUN] = &request->change.dry_run,
                                      [OPT_NO_SYNC] = &request->change.no_sync,
                                      [OPT_SUPERVISOR_PAUSED] = &request->change.supervisor_paused,
                                      [OPT_ASSUME_STOPPED] = &request->change.assume_stopped,
@@ -262,7 +268,8 @@ options_exclude(const Options *options, OptionId id, const OptionId *others)
 {
     for (; options->given[id] && *others != OPT_END; others++)
         if (options->given[*others])
-            return fail(ERR_USAGE, "options --%s and --%s cannot be used together", specs[id].name, specs[*others].name);
+            return fail(ERR_USAGE, "options --%s and --%s cannot be used together", specs[id].name,
+                        specs[*others].name);
     return OK;
 }
 
@@ -282,7 +289,8 @@ options_default(void)
 {
     unsigned cores = usable_cores();
 
-    return (Options){.request = {.memory = DEFAULT_MEMORY, .jobs = Min(cores, MOST_DEFAULT_JOBS)}, .simulate = simulate_defaults()};
+    return (Options){.request = {.memory = DEFAULT_MEMORY, .jobs = Min(cores, MOST_DEFAULT_JOBS)},
+                     .simulate = simulate_defaults()};
 }
 
 void

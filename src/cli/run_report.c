@@ -48,8 +48,6 @@ run_and_report(const Command *command, RunFunction run, const Options *options)
     RunResult result = {0};
     double began = monotonic_seconds();
 
-    if (!run)
-        return command_refuse(command->name, options, fail(ERR_UNSUPPORTED, "not linked yet"));
     run(&options->request, &result);
     monitor_stage(options->request.monitor, NULL, 0);
 

@@ -13,12 +13,13 @@ tell_violations(const char *strategy, const Violations *violations)
         const Violation *violation = &violations->first[i];
 
         message(LEVEL_ERROR, "%s: %sbuffer %u %s: block %u of %s, in operation %zu", strategy,
-                violation->local ? "local " : "", violation->buffer + 1, violation_text(violation->kind),
-                violation->tag.block, fork_path(violation->tag.relation, violation->tag.fork).text,
-                violation->operation);
+                violation->local ? "local " : "", violation->buffer + 1,
+                violation_text(violation->kind), violation->tag.block,
+                fork_path(violation->tag.relation, violation->tag.fork).text, violation->operation);
     }
     if (violations->count > VIOLATIONS_KEPT)
-        message(LEVEL_DETAIL, "These are the first of %s violations.", count_text(violations->count).text);
+        message(LEVEL_DETAIL, "These are the first of %s violations.",
+                count_text(violations->count).text);
 }
 
 static bool
@@ -29,9 +30,10 @@ tell_failure(const StrategyResult *strategy, Fault fault)
     tell_violations(name, &strategy->trial.violations);
     tell_violations(name, &strategy->exploration.violations);
     if (strategy->exploration.violations.count > 0)
-        message(LEVEL_HINT, "Replay it with: " PROGRAM_NAME " simulate --strategy=%s%s%s --replay=%u", name,
-                fault == FAULT_NONE ? "" : " --fault=", fault == FAULT_NONE ? "" : fault_name(fault),
-                strategy->exploration.last);
+        message(LEVEL_HINT,
+                "Replay it with: " PROGRAM_NAME " simulate --strategy=%s%s%s --replay=%u", name,
+                fault == FAULT_NONE ? "" : " --fault=",
+                fault == FAULT_NONE ? "" : fault_name(fault), strategy->exploration.last);
     return strategy_violations(strategy) > 0;
 }
 
@@ -65,7 +67,8 @@ run(const Options *options)
     request.list_kept = options->given[OPT_VERBOSE] && options->format == FORMAT_JSON;
 
     Status error = simulate_run(&options->request, &request, &result);
-    ExitStatus status = error == OK ? report(options, &result) : command_refuse(simulate_command.name, options, error);
+    ExitStatus status = error == OK ? report(options, &result)
+                                    : command_refuse(simulate_command.name, options, error);
 
     simulate_result_free(&result);
     return status;
@@ -79,11 +82,14 @@ const Command simulate_command = {
                    "takes the cuts that vacuum would make there. It changes no file, and exits\n"
                    "with 1 if an invariant breaks.\n",
     .target = TARGET_OPTIONAL,
-    .options = {SELECTION_OPTIONS, OPT_SHARED_BUFFERS, OPT_POOL_FROM, OPT_OPERATION, OPT_RELATIONS, OPT_BLOCKS,
-                OPT_UNTOUCHED_TOAST, OPT_CUT, OPT_STRATEGY, OPT_FAULT, OPT_SEED, OPT_INTERLEAVINGS, OPT_REPLAY, OPT_JOBS, PROGRESS_OPTIONS},
-    .examples = {{"See how long a standby would take over the cuts of a vacuum:", "--strategy=auto /srv/pgdata"},
+    .options = {SELECTION_OPTIONS, OPT_SHARED_BUFFERS, OPT_POOL_FROM, OPT_OPERATION, OPT_RELATIONS,
+                OPT_BLOCKS, OPT_UNTOUCHED_TOAST, OPT_CUT, OPT_STRATEGY, OPT_FAULT, OPT_SEED,
+                OPT_INTERLEAVINGS, OPT_REPLAY, OPT_JOBS, PROGRESS_OPTIONS},
+    .examples = {{"See how long a standby would take over the cuts of a vacuum:",
+                  "--strategy=auto /srv/pgdata"},
                  {"Compare the strategies:", "--shared-buffers=1GB --relations=100"},
                  {"Watch the checker catch a mistake:", "--fault=no-recheck"},
-                 {"Cut a table in the pool of a real server:", "--pool-from=pool.csv --cut=base/5/16384:100"}},
+                 {"Cut a table in the pool of a real server:",
+                  "--pool-from=pool.csv --cut=base/5/16384:100"}},
     .check = simulate_options_check,
     .run = run};

@@ -11,7 +11,8 @@
 SimulateRequest
 simulate_defaults(void)
 {
-    return (SimulateRequest){.workload = {.relations = 1000, .blocks = 8}, .seed = 1, .interleavings = 500};
+    return (SimulateRequest){
+        .workload = {.relations = 1000, .blocks = 8}, .seed = 1, .interleavings = 500};
 }
 
 /* The name of a choice, or NULL past the last. */
@@ -19,7 +20,9 @@ static const char *
 choice_name(OptionId id, unsigned index)
 {
     if (id == OPT_STRATEGY)
-        return index < STRATEGY_COUNT ? strategy_name(index) : index == STRATEGY_COUNT ? "all" : NULL;
+        return index < STRATEGY_COUNT    ? strategy_name(index)
+               : index == STRATEGY_COUNT ? "all"
+                                         : NULL;
     if (id == OPT_FAULT)
         return index + 1 < FAULT_COUNT ? fault_name(index + 1) : NULL;
     return index < OPERATION_KINDS ? operation_name(index) : NULL;
@@ -33,7 +36,8 @@ apply_name(SimulateRequest *request, OptionId id, const char *value)
     const char *name;
 
     for (; (name = choice_name(id, index)) && strcasecmp(name, value) != 0; index++)
-        snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s", index ? "|" : "", name);
+        snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s", index ? "|" : "",
+                 name);
     if (!name)
         return fail(ERR_USAGE, "\"%s\" is not one of %s", value, known);
 

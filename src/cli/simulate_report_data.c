@@ -76,7 +76,8 @@ write_strategy(Json *json, const Options *options, const StrategyResult *strateg
         json_uint(json, counters.all[i].key, counters.all[i].value);
 
     json_begin_array(json, "first_violations");
-    write_violations(json, &strategy->trial.violations, request->replaying ? &request->replay : NULL);
+    write_violations(json, &strategy->trial.violations,
+                     request->replaying ? &request->replay : NULL);
     write_violations(json, &strategy->exploration.violations, &strategy->exploration.last);
     json_end_array(json);
 
@@ -88,7 +89,8 @@ write_strategy(Json *json, const Options *options, const StrategyResult *strateg
         for (size_t i = 0; i < strategy->trial.kept.count; i++)
         {
             json_begin_object(json, NULL);
-            write_page(json, strategy->trial.kept.items[i].buffer, strategy->trial.kept.items[i].tag);
+            write_page(json, strategy->trial.kept.items[i].buffer,
+                       strategy->trial.kept.items[i].tag);
             json_end_object(json);
         }
         json_end_array(json);
@@ -151,7 +153,8 @@ simulate_report_json(const Options *options, const SimulateResult *result)
     {
         json_uint(&json, "seed", request->seed);
         json_string(&json, "operation", operation_name(request->workload.kind));
-        json_uint(&json, "shared_buffers_bytes", (uint64_t) scenario->nbuffers * result->block_size);
+        json_uint(&json, "shared_buffers_bytes",
+                  (uint64_t) scenario->nbuffers * result->block_size);
         json_uint(&json, "buffers", scenario->nbuffers);
         json_uint(&json, "pages_loaded", scenario->pages.count);
         json_uint(&json, "relations_cut", scenario->cuts.count);
@@ -168,7 +171,8 @@ simulate_report_json(const Options *options, const SimulateResult *result)
     {
         json_begin_array(&json, "cuts");
         for (size_t i = 0; i < scenario->cuts.count; i++)
-            write_cut(&json, &scenario->cuts.items[i], i < result->names.count ? &result->names.items[i].name : NULL);
+            write_cut(&json, &scenario->cuts.items[i],
+                      i < result->names.count ? &result->names.items[i].name : NULL);
         json_end_array(&json);
     }
     json_strings(&json, "warnings", result->warnings.items, result->warnings.count);

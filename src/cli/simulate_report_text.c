@@ -7,7 +7,8 @@
 static void
 print_scenario(const Options *options, const SimulateResult *result)
 {
-    static const char *const verbs[OPERATION_KINDS] = {"Truncating", "Dropping", "Dropping a database of"};
+    static const char *const verbs[OPERATION_KINDS] = {"Truncating", "Dropping",
+                                                       "Dropping a database of"};
     const Scenario *scenario = &result->scenario;
     uint64_t blocks = 0;
 
@@ -18,15 +19,18 @@ print_scenario(const Options *options, const SimulateResult *result)
            plural(scenario->cuts.count), count_text(blocks).text, plural(blocks),
            size_text((uint64_t) scenario->nbuffers * result->block_size).text);
     if (options->simulate.pool_from)
-        printf("The snapshot has pages in %s of the %s buffers.\n", count_text(scenario->pages.count).text,
-               count_text(scenario->nbuffers).text);
+        printf("The snapshot has pages in %s of the %s buffers.\n",
+               count_text(scenario->pages.count).text, count_text(scenario->nbuffers).text);
     putchar('\n');
 }
 
 static void
 print_cuts(const SimulateResult *result)
 {
-    static const Column columns[] = {{"fork", ALIGN_LEFT}, {"blocks before", ALIGN_RIGHT}, {"after", ALIGN_RIGHT}, {"relation", ALIGN_LEFT}};
+    static const Column columns[] = {{"fork", ALIGN_LEFT},
+                                     {"blocks before", ALIGN_RIGHT},
+                                     {"after", ALIGN_RIGHT},
+                                     {"relation", ALIGN_LEFT}};
     Table table = table_begin(columns, lengthof(columns) - (result->names.count == 0));
 
     for (size_t i = 0; i < result->scenario.cuts.count; i++)
@@ -42,7 +46,8 @@ print_cuts(const SimulateResult *result)
             table_count(&table, cut->forks[fork].size);
             table_count(&table, cut->forks[fork].keep);
             if (name)
-                table_cell(&table, "%s", qualified_name(name->database, name->schema, name->name).text);
+                table_cell(&table, "%s",
+                           qualified_name(name->database, name->schema, name->name).text);
         }
     }
     table_print(&table, stdout);
@@ -52,8 +57,10 @@ print_cuts(const SimulateResult *result)
 static void
 print_strategies(const SimulateResult *result)
 {
-    static const Column columns[] = {{"strategy", ALIGN_LEFT}, {"time", ALIGN_RIGHT}, {"headers visited", ALIGN_RIGHT},
-        {"probes", ALIGN_RIGHT}, {"dropped", ALIGN_RIGHT}, {"interleavings", ALIGN_RIGHT}, {"violations", ALIGN_RIGHT}};
+    static const Column columns[] = {
+        {"strategy", ALIGN_LEFT},   {"time", ALIGN_RIGHT},    {"headers visited", ALIGN_RIGHT},
+        {"probes", ALIGN_RIGHT},    {"dropped", ALIGN_RIGHT}, {"interleavings", ALIGN_RIGHT},
+        {"violations", ALIGN_RIGHT}};
     Table table = table_begin(columns, lengthof(columns));
 
     for (size_t i = 0; i < result->nstrategies; i++)
@@ -76,10 +83,11 @@ static void
 print_choices(const DropCounts *counts)
 {
     if (counts->by_lookup > 0)
-        printf("lookup for %s operation%s%s", count_text(counts->by_lookup).text, plural(counts->by_lookup),
-               counts->by_scan > 0 ? " and " : "");
+        printf("lookup for %s operation%s%s", count_text(counts->by_lookup).text,
+               plural(counts->by_lookup), counts->by_scan > 0 ? " and " : "");
     if (counts->by_scan > 0)
-        printf("scan for %s operation%s", count_text(counts->by_scan).text, plural(counts->by_scan));
+        printf("scan for %s operation%s", count_text(counts->by_scan).text,
+               plural(counts->by_scan));
 }
 
 static void
@@ -91,7 +99,8 @@ print_verdict(const SimulateResult *result)
     for (size_t i = 0; i < result->nstrategies; i++)
         violations += strategy_violations(&result->strategies[i]);
     if (violations > 0)
-        printf("The checker found %s violation%s.\n", count_text(violations).text, plural(violations));
+        printf("The checker found %s violation%s.\n", count_text(violations).text,
+               plural(violations));
     else
         puts("Every invariant held.");
 
@@ -119,7 +128,8 @@ print_traces(const Options *options, const SimulateResult *result)
     {
         const Trace *trace = &result->strategies[i].trace;
 
-        printf("Interleaving %u under %s:\n", options->simulate.replay, strategy_name(result->strategies[i].strategy));
+        printf("Interleaving %u under %s:\n", options->simulate.replay,
+               strategy_name(result->strategies[i].strategy));
         for (size_t line = 0; line < trace->lines.count; line++)
             puts(trace->lines.items[line]);
         putchar('\n');

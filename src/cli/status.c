@@ -9,9 +9,6 @@
 #include "cli/table.h"
 #include "cli/text.h"
 
-#pragma weak status_run
-#pragma weak status_result_free
-
 #define RUN_FACTS 6
 
 /* Something known of the run behind the fence. */
@@ -134,8 +131,6 @@ static ExitStatus
 run(const Options *options)
 {
     StatusResult result = {0};
-    if (!status_run)
-        return STATUS_REFUSED;
     Status error = status_run(options->request.data_directory, &result);
     ExitStatus status = result.fenced ? STATUS_UNFINISHED : STATUS_DONE;
 

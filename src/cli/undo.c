@@ -1,8 +1,6 @@
 #include "cli/run_report.h"
 #include "ops/commands.h"
 
-#pragma weak undo_run
-
 static ExitStatus
 run(const Options *options)
 {

@@ -40,7 +40,8 @@ read_shared_buffers(Simulation *sim, const Cluster *cluster)
 {
     int64_t buffers;
     const char *text;
-    SettingState state = settings_integer(cluster->settings, "shared_buffers", UNIT_8KB, DEFAULT_BUFFERS, &buffers);
+    SettingState state =
+        settings_integer(cluster->settings, "shared_buffers", UNIT_8KB, DEFAULT_BUFFERS, &buffers);
 
     /* A bare number already counts the cluster's own blocks. */
     settings_text(cluster->settings, "shared_buffers", "", &text);
@@ -51,7 +52,9 @@ read_shared_buffers(Simulation *sim, const Cluster *cluster)
 
     if (state != SETTING_UNKNOWN || sim->asked->shared_buffers > 0)
         return OK;
-    return warn(sim->result, "the cluster's shared_buffers is not known for certain; taking %s unless --shared-buffers is given",
+    return warn(sim->result,
+                "the cluster's shared_buffers is not known for certain; taking %s unless "
+                "--shared-buffers is given",
                 size_text((uint64_t) sim->cluster_buffers * sim->result->block_size).text);
 }
 
@@ -59,13 +62,15 @@ static Status
 take_cut(SimulateResult *result, const Cut *cut)
 {
     const Relation *heap = cut->heap;
-    RelationCut taken = {.relation = {heap->locator.tablespace, heap->locator.database, heap->locator.filenode}};
+    RelationCut taken = {
+        .relation = {heap->locator.tablespace, heap->locator.database, heap->locator.filenode}};
     NamedRelation named = {.relation = taken.relation};
 
     /* Replay asks for each size just before it cuts, so all are trusted. */
     for (uint32_t fork = 0; fork < lengthof(cut->blocks_before); fork++)
         if (cut->blocks_after[fork] < cut->blocks_before[fork])
-            taken.forks[fork] = (ForkCut){.is_cut = true, .size = cut->blocks_before[fork], .keep = cut->blocks_after[fork]};
+            taken.forks[fork] = (ForkCut){
+                .is_cut = true, .size = cut->blocks_before[fork], .keep = cut->blocks_after[fork]};
     if (!heap->shared)
         TRY(GOT(named.name.database = arena_strdup(&result->arena, heap->database->name)));
     TRY(GOT(named.name.schema = arena_strdup(&result->arena, heap->schema)));
@@ -75,7 +80,8 @@ take_cut(SimulateResult *result, const Cut *cut)
 }
 
 static Status
-take_cuts(Simulation *sim, const Cluster *cluster, const Transactions *transactions, const Catalog *catalog)
+take_cuts(Simulation *sim, const Cluster *cluster, const Transactions *transactions,
+          const Catalog *catalog)
 {
     Cuts cuts = {0};
     size_t unreadable = 0;
@@ -90,7 +96,8 @@ take_cuts(Simulation *sim, const Cluster *cluster, const Transactions *transacti
     TRY(status);
     vec_sort(&sim->result->names, compare_relations);
 
-    for (const Database *db = catalog->databases; db < catalog->databases + catalog->ndatabases; db++)
+    for (const Database *db = catalog->databases; db < catalog->databases + catalog->ndatabases;
+         db++)
         if (db->selected && db->error != OK)
             TRY(warn(sim->result, "left out database \"%s\": %s", db->name, db->error->message));
     if (unreadable > 0)
@@ -112,7 +119,8 @@ read_open_cluster(Simulation *sim, const Cluster *cluster)
     result->block_size = cluster->control.layout.block_size;
     result->state = cluster->fenced ? "fenced" : cluster_state_name(cluster->control.state);
     if (cluster->fenced || cluster->control.state != STATE_SHUT_DOWN)
-        TRY(warn(result, "the cluster's state is \"%s\", so the cuts are only an estimate", result->state));
+        TRY(warn(result, "the cluster's state is \"%s\", so the cuts are only an estimate",
+                 result->state));
     TRY(read_shared_buffers(sim, cluster));
 
     Status status = transactions_load(cluster, &transactions);
@@ -165,7 +173,8 @@ read_snapshot(Simulation *sim, Snapshot *snapshot)
     TRY(in_context(status, "file \"%s\"", path));
     if (snapshot->repeated_pages == 0)
         return OK;
-    return warn(sim->result, "file \"%s\": line %u: left out a page that is there twice (%" PRIu64 " in all)",
+    return warn(sim->result,
+                "file \"%s\": line %u: left out a page that is there twice (%" PRIu64 " in all)",
                 path, snapshot->first_repeated_line, snapshot->repeated_pages);
 }
 
@@ -177,8 +186,10 @@ check_memory(uint32_t nbuffers)
 
     if (pages <= 0 || trial_memory(nbuffers) <= memory)
         return OK;
-    return with_hint(fail(ERR_REFUSED, "simulating %s buffers takes %s of memory, but this machine has %s",
-                          count_text(nbuffers).text, size_text(trial_memory(nbuffers)).text, size_text(memory).text),
+    return with_hint(fail(ERR_REFUSED,
+                          "simulating %s buffers takes %s of memory, but this machine has %s",
+                          count_text(nbuffers).text, size_text(trial_memory(nbuffers)).text,
+                          size_text(memory).text),
                      "Give a smaller --shared-buffers; the time of a scan grows in proportion.");
 }
 
@@ -200,8 +211,10 @@ size_pool(Simulation *sim, const Snapshot *snapshot)
                     size_text((uint64_t) LEAST_BUFFERS * block_size).text,
                     size_text((uint64_t) MOST_BUFFERS * block_size).text);
     if (nbuffers < snapshot->nbuffers)
-        return with_hint(fail(ERR_USAGE, "file \"%s\" needs %s buffers, but --shared-buffers gives %s",
-                              sim->asked->pool_from, count_text(snapshot->nbuffers).text, count_text(nbuffers).text),
+        return with_hint(fail(ERR_USAGE,
+                              "file \"%s\" needs %s buffers, but --shared-buffers gives %s",
+                              sim->asked->pool_from, count_text(snapshot->nbuffers).text,
+                              count_text(nbuffers).text),
                          "Leave the option out to take the size from the file.");
     sim->result->scenario.nbuffers = (uint32_t) nbuffers;
     return check_memory((uint32_t) nbuffers);
@@ -210,8 +223,9 @@ size_pool(Simulation *sim, const Snapshot *snapshot)
 static bool
 has_pages_of(const Scenario *scenario, RelationId relation)
 {
-    return scenario->pages.count > 0 && bsearch(&relation, scenario->pages.items, scenario->pages.count,
-                                                sizeof(CachedPage), compare_relations);
+    return scenario->pages.count > 0 &&
+           bsearch(&relation, scenario->pages.items, scenario->pages.count, sizeof(CachedPage),
+                   compare_relations);
 }
 
 /* The forks of one relation are cut together, as by one WAL record. */
@@ -222,7 +236,8 @@ take_given_cut(SimulateResult *result, PageTag first)
     ForkPath path = fork_path(first.relation, first.fork);
     size_t at = 0;
 
-    while (at < scenario->cuts.count && !same_relation(scenario->cuts.items[at].relation, first.relation))
+    while (at < scenario->cuts.count &&
+           !same_relation(scenario->cuts.items[at].relation, first.relation))
         at++;
     if (at == scenario->cuts.count)
         TRY(vec_push(&scenario->cuts, (RelationCut){.relation = first.relation}));
@@ -231,7 +246,9 @@ take_given_cut(SimulateResult *result, PageTag first)
     if (fork->is_cut)
         return fail(ERR_USAGE, "option --cut names %s twice", path.text);
     *fork = (ForkCut){.is_cut = true, .size = first.block, .keep = first.block};
-    return has_pages_of(scenario, first.relation) ? OK : warn(result, "the pool has no page of %s", path.text);
+    return has_pages_of(scenario, first.relation)
+               ? OK
+               : warn(result, "the pool has no page of %s", path.text);
 }
 
 static Status
@@ -289,7 +306,8 @@ try_strategy(const Simulation *sim, StrategyResult *strategy)
         blocks += operation_blocks(&scenario->operations.items[i]);
     monitor_stage(options.monitor, strategy_name(strategy->strategy), blocks * options.block_size);
     TRY(trial_run(scenario, &options, &strategy->trial));
-    return explore(options.method, asked->seed, asked->interleavings, options.monitor, &strategy->exploration);
+    return explore(options.method, asked->seed, asked->interleavings, options.monitor,
+                   &strategy->exploration);
 }
 
 static Status
@@ -302,7 +320,9 @@ try_strategies(const Simulation *sim)
     for (Strategy strategy = 0; strategy < STRATEGY_COUNT; strategy++)
     {
         StrategyResult *next = &result->strategies[result->nstrategies];
-        bool is_standbys = sim->version && strategy == (sim->version->drops_buffers_by_lookup ? STRATEGY_AUTO : STRATEGY_SCAN);
+        bool is_standbys =
+            sim->version &&
+            strategy == (sim->version->drops_buffers_by_lookup ? STRATEGY_AUTO : STRATEGY_SCAN);
 
         if (!all && !is_standbys && !sim->asked->strategies[strategy])
             continue;
