@@ -32,6 +32,13 @@ typedef struct Volume
     uint64_t cluster_inodes;
 } Volume;
 
+/* What is in use, but not by the cluster. Compression can make the cluster's own seem more. */
+static inline uint64_t
+volume_outside_bytes(const Volume *volume)
+{
+    return volume->used_bytes - Min(volume->cluster_bytes, volume->used_bytes);
+}
+
 typedef struct Directory
 {
     const char *prefix; /* "" or a path that ends in a slash; absolute only for a log_directory */
@@ -64,7 +71,7 @@ typedef struct File
 /* All zeros is an empty one. */
 typedef struct Inventory
 {
-    VEC(File) files;            /* those of one directory are together */
+    VEC(File) files;            /* by directory, the data directory's own first */
     VEC(Volume) volumes;        /* the data directory's is first */
     VEC(const char *) problems; /* what could not be read or followed, as phrases */
     size_t nproblems;           /* also those beyond the limit */

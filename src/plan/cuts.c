@@ -2,16 +2,18 @@
 
 #include "format/fsm_page.h"
 #include "format/vm_page.h"
+#include "plan/eligibility.h"
 #include "plan/heap_rules.h"
 #include "util/workers.h"
 
 bool
 heap_may_be_cut(const Transactions *transactions, const Relation *heap)
 {
-    Oid database = heap->shared ? INVALID_OID : heap->database->oid;
+    Status obstacle = heap_check_eligible(transactions, heap);
+    bool eligible = obstacle == OK;
 
-    return heap->method == AM_HEAP && heap->persistence != 't' && heap->may_truncate &&
-           transactions_lock_on(transactions, database, heap->oid, NULL) == PREPARED_NO_LOCK;
+    error_free(obstacle);
+    return eligible && heap->may_truncate;
 }
 
 static Status
@@ -101,8 +103,8 @@ plan_vacuum_cuts(const Cluster *cluster, const Transactions *transactions, const
         for (size_t r = 0; r < catalog->databases[d].nrelations; r++)
         {
             const Relation *heap = &catalog->databases[d].relations[r];
-            bool selected =
-                heap->selected || (heap->kind == 't' && heap->owner && heap->owner->selected);
+            bool selected = heap->selected || (heap->kind == 't' && !heap->excluded &&
+                                               heap->owner && heap->owner->selected);
 
             if (selected && heap->locator.filenode != INVALID_OID &&
                 heap_may_be_cut(transactions, heap))

@@ -1,0 +1,234 @@
+#include "ops/inspect.h"
+
+#include <stdio.h>
+
+/* Of one kind, such as missing files. */
+#define MAX_ALIKE_WARNINGS 5
+
+#define warn(result, ...) add_warning(result, arena_printf(&(result)->arena, __VA_ARGS__))
+
+static Status
+add_warning(Inspection *result, const char *text)
+{
+    TRY(GOT(text));
+    return vec_push(&result->warnings, text);
+}
+
+void
+usage_path(const Inspection *inspection, const RelationUsage *usage, char path[REL_PATH_SIZE])
+{
+    const Layout *layout = &inspection->cluster->storage.layout;
+    RelLocator locator = usage->locator;
+
+    if (layout->version || locator.tablespace == DEFAULT_TABLESPACE ||
+        locator.tablespace == GLOBAL_TABLESPACE)
+        segment_path(layout, locator, MAIN_FORK, 0, path);
+    else
+        snprintf(path, REL_PATH_SIZE, "pg_tblspc/%u/PG_*/%u/%u", locator.tablespace,
+                 locator.database, locator.filenode);
+}
+
+static Status
+find_state(Inspection *result)
+{
+    const Cluster *cluster = result->cluster;
+    LivenessReport *report;
+
+    TRY(ALLOC(report, 1));
+    Status status = liveness_read_pid_file(cluster, report);
+
+    /* The probe opens all the WAL, which a cluster that is plainly stopped can be spared. */
+    if (status == OK && (report->has_pid_file || !cluster_was_shut_down(cluster)))
+        status = liveness_probe(cluster, report);
+    result->liveness = status == OK ? report->liveness : SERVER_UNKNOWN;
+    error_free(status);
+    free(report);
+
+    result->current = survey_is_current(&result->survey) && result->liveness != SERVER_RUNNING;
+    result->state = cluster->fenced                ? "fenced"
+                    : cluster->control_error != OK ? "unknown"
+                                                   : cluster_state_name(cluster->control.state);
+    return OK;
+}
+
+static Status
+warn_of_catalogs(Inspection *result)
+{
+    const Catalog *catalog = result->survey.catalog;
+    Status error = result->cluster->control_error ? result->cluster->control_error
+                                                  : result->survey.catalog_error;
+    size_t count = 0;
+
+    if (error != OK)
+        TRY(warn(result, "relations are reported by file node: %s", error->message));
+    for (size_t i = 0; catalog && i < catalog->ndatabases; i++)
+    {
+        const Database *database = &catalog->databases[i];
+
+        if (database->error != OK && count++ < MAX_ALIKE_WARNINGS)
+            TRY(warn(result, "database \"%s\" is reported by file node: %s", database->name,
+                     database->error->message));
+    }
+    return count > MAX_ALIKE_WARNINGS ? warn(result, "%zu more databases are reported by file node",
+                                             count - MAX_ALIKE_WARNINGS)
+                                      : OK;
+}
+
+static Status
+warn_of_files(Inspection *result)
+{
+    const Inventory *inventory = &result->survey.inventory;
+
+    if (result->cluster->settings_error != OK)
+        TRY(warn(result, "the configuration is not known: %s",
+                 result->cluster->settings_error->message));
+    vec_foreach (problem, &inventory->problems)
+        TRY(add_warning(result, *problem));
+    if (inventory->nproblems > inventory->problems.count)
+        TRY(warn(result, "%zu more files could not be read",
+                 inventory->nproblems - inventory->problems.count));
+    vec_foreach (volume, &inventory->volumes)
+    {
+        if (volume->snapshot_type)
+            TRY(warn(result, "\"%s\" is on %s: what a snapshot still holds is not freed",
+                     volume->mount_point, volume->snapshot_type));
+    }
+    return OK;
+}
+
+/* On any other cluster than a current one, recovery may yet make a file that is missing. */
+static Status
+warn_of_relations(Inspection *result)
+{
+    size_t count = 0;
+
+    vec_foreach (usage, &result->survey.usage.relations)
+    {
+        bool missing = usage->relation && !usage->has_main_file && result->current &&
+                       result->survey.lists_all_files;
+        const char *problem = usage->scan ? usage->scan->problem : NULL;
+        char path[REL_PATH_SIZE];
+
+        if ((!missing && !problem) || count++ >= MAX_ALIKE_WARNINGS)
+            continue;
+        usage_path(result, usage, path);
+        if (problem)
+            TRY(warn(result, "relation \"%s\" is damaged: %s",
+                     usage->relation ? usage->relation->name : path, problem));
+        else
+            TRY(warn(result, "file \"%s\" of relation \"%s\" is missing", path,
+                     usage->relation->name));
+    }
+    return count > MAX_ALIKE_WARNINGS
+               ? warn(result, "%zu more relations are damaged or lack their file",
+                      count - MAX_ALIKE_WARNINGS)
+               : OK;
+}
+
+static bool
+is_taken_whole(const Family *family)
+{
+    for (size_t i = 1; i < family->count; i++)
+        if (family->members[i].named)
+            return family->members->named;
+    return true;
+}
+
+/* A table brings its TOAST table along; an index is drawn if it was asked for without its table. */
+static Status
+choose_maps(Inspection *result, size_t ntables)
+{
+    const Usage *usage = &result->survey.usage;
+
+    for (size_t i = 0; i < Min(ntables, usage->ranking.count); i++)
+    {
+        const Family *family = usage->ranking.items[i];
+        bool whole = is_taken_whole(family);
+
+        for (const RelationUsage *member = family->members;
+             member < family->members + family->count; member++)
+        {
+            bool is_heap = member == family->members ||
+                           (member->relation->kind == 't' && member->forks[MAIN_FORK] > 0);
+
+            if (whole ? is_heap : member->named)
+                TRY(vec_push(&result->mapped, member));
+        }
+    }
+    return OK;
+}
+
+static Status
+scan_selected(const Request *request, const InspectOptions *options, Inspection *result)
+{
+    Survey *survey = &result->survey;
+
+    if (options->maps > 0)
+        TRY(choose_maps(result, request->selection.count > 0 ? options->maps : 1));
+    if (!options->scan && options->maps == 0)
+        return OK;
+    if (!result->cluster->storage.layout.version)
+    {
+        result->mapped.count = 0;
+        return warn(result, "no page is read, since the cluster's version is not known");
+    }
+    if (!options->scan && request->selection.count == 0)
+        survey->usage.ranking.count = Min(survey->usage.ranking.count, 1);
+
+    ScanOptions scan = {request->jobs, request->monitor, result->mapped.items,
+                        result->mapped.count};
+    result->scanned = true;
+    return scan_relations(result->cluster, survey->transactions, &scan, &survey->usage,
+                          &result->arena);
+}
+
+static Status
+explain(const Request *request, const InspectOptions *options, Inspection *result)
+{
+    /* Whether the same selection would make vacuum take the same tables. */
+    bool by_table = result->owners.count == 0 &&
+                    (options->scan || options->maps == 0 || request->selection.count > 0);
+
+    vec_foreach (family, &result->survey.usage.ranking)
+        by_table &= is_taken_whole(*family);
+    find_ages(&result->survey, &result->xid_age, &result->multixact_age);
+    TRY(list_holds(&result->survey, &result->holds));
+
+    AdviceInput input = {.survey = &result->survey,
+                         .holds = &result->holds,
+                         .directory = request->data_directory,
+                         .selection = by_table ? &request->selection : NULL,
+                         .server_running = result->liveness == SERVER_RUNNING,
+                         .scanned = result->scanned,
+                         .oldest_age = Max(result->xid_age.age, result->multixact_age.age)};
+    return advise(&input, &result->arena, &result->advice);
+}
+
+Status
+inspect_run(const Request *request, const InspectOptions *options, Inspection *result)
+{
+    TRY(cluster_open(request->data_directory, &result->cluster));
+    monitor_stage(request->monitor, "listing files", 0);
+    TRY(survey_take(result->cluster, request->jobs, request->monitor, &result->survey));
+    TRY(find_state(result));
+    TRY(select_families(&result->survey, &request->selection, &result->arena, &result->owners));
+    TRY(scan_selected(request, options, result));
+    TRY(warn_of_catalogs(result));
+    TRY(warn_of_files(result));
+    TRY(warn_of_relations(result));
+    return explain(request, options, result);
+}
+
+void
+inspection_free(Inspection *result)
+{
+    vec_free(&result->owners);
+    vec_free(&result->mapped);
+    vec_free(&result->holds);
+    vec_free(&result->advice);
+    vec_free(&result->warnings);
+    arena_free(&result->arena);
+    survey_free(&result->survey);
+    cluster_close(result->cluster);
+    *result = (Inspection){0};
+}

@@ -1,0 +1,378 @@
+#include "plan/advice.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "plan/cuts.h"
+#include "plan/scan.h"
+
+/* Half-way to the point where the server stops. */
+#define URGENT_AGE 1000000000
+
+/* VACUUM FULL is named for so many tables, if it frees this part of one that vacuum does not. */
+#define REWRITTEN_TABLES 3
+#define REWRITE_WORTH_PERCENT 10
+
+#define PLAIN_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
+
+typedef struct Adviser
+{
+    const AdviceInput *input;
+    const Survey *survey;
+    const Tally *categories;
+    Arena *arena;
+    Steps *steps;
+    const char *target; /* the data directory and the selection, as a shell wants them */
+    const char *directory;
+} Adviser;
+
+/* Puts marks around a text, and "escaped" for each mark within. Passes on a NULL. */
+static const char *
+quote(Arena *arena, const char *text, char mark, const char *escaped)
+{
+    char *quoted = text ? arena_alloc(arena, strlen(text) + 3, strlen(escaped)) : NULL;
+    char *out = quoted;
+
+    if (!quoted)
+        return NULL;
+    for (*out++ = mark; *text; text++)
+    {
+        if (*text == mark)
+            out = stpcpy(out, escaped);
+        else
+            *out++ = *text;
+    }
+    *out = mark;
+    return quoted;
+}
+
+static const char *
+shell_word(Arena *arena, const char *text)
+{
+    bool plain = *text && !text[strspn(text, PLAIN_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ/.,-+:@")];
+
+    return plain ? text : quote(arena, text, '\'', "'\\''");
+}
+
+static const char *
+sql_identifier(Arena *arena, const char *name, bool may_be_keyword)
+{
+    bool plain = !may_be_keyword && *name > '9' && !name[strspn(name, PLAIN_LETTERS)];
+
+    return plain ? name : quote(arena, name, '"', "\"\"");
+}
+
+static PRINTF_LIKE(3, 4) Status add_step(const Adviser *adviser, Step step, const char *format, ...)
+{
+    va_list args;
+    char *action;
+    int length;
+
+    if (step.bytes == 0 && step.bound != BOUND_NONE)
+        return OK;
+    va_start(args, format);
+    length = vasprintf(&action, format, args);
+    va_end(args);
+    if (length < 0)
+        return fail_no_memory();
+    step.action = arena_strdup(adviser->arena, action);
+    free(action);
+    TRY(GOT(step.action));
+    return vec_push(adviser->steps, step);
+}
+
+static Status
+note_database(const Adviser *adviser, const char *database, Step *step)
+{
+    return database ? GOT(step->note = arena_printf(adviser->arena, "in database %s", database))
+                    : OK;
+}
+
+static Status
+advise_on_hold(const Adviser *adviser, const Hold *hold)
+{
+    Step step = {.venue = VENUE_OTHER,
+                 .bytes = hold_bytes(hold),
+                 .bound = hold->wal.sole_bytes == hold->wal.bytes && hold->decoding.bytes == 0
+                              ? BOUND_ABOUT
+                              : BOUND_AT_MOST};
+    const char *literal;
+
+    TRY(GOT(literal = quote(adviser->arena, hold->name, '\'', "''")));
+    switch (hold->kind)
+    {
+        case HOLD_ARCHIVER:
+            step.topic = "archiver";
+            step.note = "the server log says why it fails";
+            return add_step(adviser, step, "mend the archiver");
+        case HOLD_SLOT:
+            step.topic = "slot";
+            step.venue = VENUE_SQL;
+            step.note = "if it is unused";
+            step.bound = step.bytes == 0 && hold->dead_tuples > 0 ? BOUND_NONE : step.bound;
+            return add_step(adviser, step, "SELECT pg_drop_replication_slot(%s);", literal);
+        case HOLD_PREPARED:
+            step = (Step){.topic = "prepared", .venue = VENUE_SQL, .bound = BOUND_NONE};
+            TRY(GOT(step.note = arena_printf(adviser->arena, "or ROLLBACK%s%s",
+                                             hold->database ? ", in database " : "",
+                                             hold->database ? hold->database : "")));
+            return add_step(adviser, step, "COMMIT PREPARED %s;", literal);
+        case HOLD_SETTING:
+            step.topic = "setting";
+            return add_step(adviser, step,
+                            strcmp(hold->name, "summarize_wal") == 0 ? "turn off %s" : "lower %s",
+                            hold->name);
+        default:
+            return OK;
+    }
+}
+
+static Status
+advise_on_files(const Adviser *adviser)
+{
+    const Tally *categories = adviser->categories;
+    bool current = survey_is_current(adviser->survey);
+    Step temporary = {.topic = "temporary",
+                      .venue = VENUE_OTHER,
+                      .bytes = categories[CATEGORY_TEMPORARY_FILES].bytes +
+                               categories[CATEGORY_TEMPORARY_RELATIONS].bytes};
+    Step orphans = {.topic = "orphans",
+                    .venue = VENUE_OTHER,
+                    .bytes = categories[CATEGORY_ORPHANS].bytes,
+                    .bound = current ? BOUND_EXACT : BOUND_AT_MOST,
+                    .note = current ? "inspect -v lists them" : NULL};
+    Step logs = {.topic = "logs",
+                 .venue = VENUE_OTHER,
+                 .bytes = categories[CATEGORY_SERVER_LOGS].bytes,
+                 .bound = BOUND_AT_MOST};
+    Step wal = {.topic = "checkpoint",
+                .venue = VENUE_SQL,
+                .bytes = categories[CATEGORY_WAL_UNNEEDED].bytes,
+                .bound = BOUND_AT_MOST,
+                .note = "removes or recycles old WAL"};
+
+    TRY(add_step(adviser, temporary, "%s",
+                 adviser->input->server_running
+                     ? "end the sessions that have temporary files"
+                     : "start the server, which removes temporary files"));
+    TRY(add_step(adviser, orphans, "%s",
+                 current ? "move the orphaned files away"
+                         : "inspect again after a clean shutdown, to confirm the orphans"));
+    TRY(add_step(adviser, logs, "delete or compress old server logs"));
+    return add_step(adviser, wal, "CHECKPOINT;");
+}
+
+static void
+spend(void *context, uint64_t bytes)
+{
+    *(uint64_t *) context += bytes;
+}
+
+static const char *
+overspent(void *context)
+{
+    return *(const uint64_t *) context >= ADVICE_READ_BYTES ? "enough was read" : NULL;
+}
+
+static Status
+probe_tail(const Survey *survey, const Relation *heap, TailRule rule, uint64_t *spent,
+           uint64_t *bytes)
+{
+    Monitor budget = {.context = spent, .advance = spend, .stop_reason = overspent};
+    Cut cut;
+    Status status = plan_cut(survey->cluster, survey->transactions, heap, rule, &budget, &cut);
+
+    *bytes += (uint64_t) (cut.blocks_before[MAIN_FORK] - cut.blocks_after[MAIN_FORK]) *
+              survey->cluster->storage.layout.block_size;
+    if (status != OK && status->kind == ERR_NO_MEMORY)
+        return status;
+    error_free(status);
+    return OK;
+}
+
+/* Each rule has half of the budget. */
+static Status
+probe_tails(const Survey *survey, Reclaimable *found)
+{
+    uint64_t spent[2] = {ADVICE_READ_BYTES / 2, ADVICE_READ_BYTES / 2};
+
+    for (size_t i = 0; i < Min(survey->usage.ranking.count, ADVICE_TABLES); i++)
+    {
+        const Family *family = survey->usage.ranking.items[i];
+
+        for (size_t m = 0; m < family->count; m++)
+        {
+            const Relation *heap = family->members[m].relation;
+
+            if (!heap || heap->method != AM_HEAP || heap->excluded)
+                continue;
+            TRY(probe_tail(survey, heap, TAIL_EMPTY_NOW, &spent[0], &found->truncate));
+            TRY(probe_tail(survey, heap, TAIL_EMPTY_AFTER_VACUUM, &spent[1], &found->vacuum));
+        }
+    }
+    found->vacuum = Max(found->vacuum, found->truncate);
+    return OK;
+}
+
+static Status
+advise_on_tails(const Adviser *adviser)
+{
+    const Survey *survey = adviser->survey;
+    bool current = survey_is_current(survey) && !adviser->input->server_running;
+    Step step = {.venue = VENUE_SHELL,
+                 .bound = !current                  ? BOUND_ABOUT
+                          : adviser->input->scanned ? BOUND_EXACT
+                                                    : BOUND_AT_LEAST,
+                 .note = current ? NULL : "after a clean shutdown"};
+    Reclaimable found = {0};
+
+    if (adviser->input->scanned)
+        found = total_reclaimable(&survey->usage);
+    else
+        TRY(probe_tails(survey, &found));
+
+    /* Truncate is the quicker, so vacuum is worth naming only if it frees more. */
+    step.topic = "truncate";
+    step.bytes = found.truncate;
+    TRY(add_step(adviser, step, "pg_reltool truncate %s", adviser->target));
+    step.topic = "vacuum";
+    step.bytes = found.vacuum > found.truncate ? found.vacuum : 0;
+    return add_step(adviser, step, "pg_reltool vacuum %s", adviser->target);
+}
+
+static Status
+advise_rewrite(const Adviser *adviser, const Family *family)
+{
+    const Relation *table = family->members->relation;
+    Step step = {.topic = "rewrite",
+                 .venue = VENUE_SQL,
+                 .bound = BOUND_ABOUT,
+                 .bytes = family_reclaimable(family).compact};
+    bool is_usual =
+        strcmp(table->schema, "public") == 0 || strcmp(table->schema, "pg_catalog") == 0;
+    const char *schema, *name;
+
+    /* After a dot, even a keyword is taken as a name. */
+    TRY(GOT(schema = sql_identifier(adviser->arena, table->schema, !is_usual)));
+    TRY(GOT(name = sql_identifier(adviser->arena, table->name, false)));
+    TRY(note_database(adviser, table->database->name, &step));
+    return add_step(adviser, step, "VACUUM FULL %s.%s;", schema, name);
+}
+
+static Status
+advise_on_bloat(const Adviser *adviser)
+{
+    struct
+    {
+        const Family *family;
+        uint64_t gain;
+    } best[REWRITTEN_TABLES + 1] = {0};
+
+    vec_foreach (family, &adviser->survey->usage.ranking)
+    {
+        const Relation *table = (*family)->members->relation;
+        Reclaimable found = family_reclaimable(*family);
+        size_t at = REWRITTEN_TABLES;
+
+        if (!table || table->method != AM_HEAP || found.compact <= found.vacuum ||
+            found.compact - found.vacuum < (*family)->bytes / 100 * REWRITE_WORTH_PERCENT)
+            continue;
+        for (; at > 0 && best[at - 1].gain < found.compact; at--)
+            best[at] = best[at - 1];
+        best[at].family = *family;
+        best[at].gain = found.compact;
+    }
+    for (size_t i = 0; i < REWRITTEN_TABLES && best[i].family; i++)
+        TRY(advise_rewrite(adviser, best[i].family));
+    return OK;
+}
+
+static Status
+advise_on_tables(const Adviser *adviser)
+{
+    Step freeze = {.topic = "freeze",
+                   .venue = VENUE_SHELL,
+                   .bound = BOUND_NONE,
+                   .urgent = true,
+                   .note = "against wraparound"};
+    Step scan = {
+        .topic = "scan", .venue = VENUE_SHELL, .bound = BOUND_NONE, .note = "finds dead rows"};
+
+    if (adviser->input->oldest_age >= URGENT_AGE)
+        TRY(add_step(adviser, freeze, "pg_reltool vacuum --freeze %s", adviser->directory));
+    if (adviser->target)
+        TRY(advise_on_tails(adviser));
+    if (adviser->input->scanned)
+        return advise_on_bloat(adviser);
+    return adviser->target
+               ? add_step(adviser, scan, "pg_reltool inspect --scan %s", adviser->target)
+               : OK;
+}
+
+/* The other commands select by name only, so there is no target if files were asked about. */
+static Status
+spell_target(Adviser *adviser)
+{
+    static const char *const options[][2] = {[PATTERN_DATABASE] = {"-d", "--exclude-database"},
+                                             [PATTERN_SCHEMA] = {"-s", "-S"},
+                                             [PATTERN_TABLE] = {"-t", "-T"}};
+    const Selection *selection = adviser->input->selection;
+
+    TRY(GOT(adviser->directory = shell_word(adviser->arena, adviser->input->directory)));
+    adviser->target = selection ? adviser->directory : NULL;
+    for (size_t i = selection ? selection->count : 0; i-- > 0;)
+    {
+        const Pattern *pattern = &selection->items[i];
+        const char *word;
+
+        TRY(GOT(word = shell_word(adviser->arena, pattern->text)));
+        TRY(GOT(adviser->target =
+                    arena_printf(adviser->arena, "%s %s %s",
+                                 options[pattern->kind][pattern->exclude], word, adviser->target)));
+    }
+    return OK;
+}
+
+/* Keeps the order of equals. */
+static void
+sort_steps(Steps *steps)
+{
+    for (size_t i = 1; i < steps->count; i++)
+    {
+        Step step = steps->items[i];
+        size_t at = i;
+
+        for (; at > 0 && !steps->items[at - 1].urgent &&
+               (step.urgent || steps->items[at - 1].bytes < step.bytes);
+             at--)
+            steps->items[at] = steps->items[at - 1];
+        steps->items[at] = step;
+    }
+}
+
+Status
+advise(const AdviceInput *input, Arena *arena, Steps *steps)
+{
+    const Survey *survey = input->survey;
+    Adviser adviser = {.input = input,
+                       .survey = survey,
+                       .categories = survey->usage.categories,
+                       .arena = arena,
+                       .steps = steps};
+    Step resume = {.topic = "resume",
+                   .venue = VENUE_SHELL,
+                   .bound = BOUND_NONE,
+                   .urgent = true,
+                   .note = "before anything else"};
+
+    TRY(spell_target(&adviser));
+    if (survey->cluster->fenced)
+        return add_step(&adviser, resume, "pg_reltool resume %s", adviser.directory);
+    vec_foreach (hold, input->holds)
+        TRY(advise_on_hold(&adviser, hold));
+    TRY(advise_on_files(&adviser));
+    if (survey->catalog)
+        TRY(advise_on_tables(&adviser));
+    sort_steps(steps);
+    return OK;
+}

@@ -1,0 +1,527 @@
+/*
+ * Relations are cut into chunks, which the workers count in any order. Packing a heap's rows must
+ * go in order, so the workers only note the rows' lengths; after each round of chunks one thread
+ * packs them and sums the counts. A round bounds the memory that this takes.
+ */
+#include "plan/scan.h"
+
+#include "plan/cuts.h"
+#include "plan/eligibility.h"
+#include "plan/heap_rules.h"
+#include "util/workers.h"
+
+#define READ_BYTES (256 * 1024) /* small enough to stay in the processor's cache */
+#define CHUNK_BYTES (2 * 1024 * 1024)
+#define ROUND_BYTES_PER_WORKER (64 * 1024 * 1024)
+#define ROUND_CHUNKS 4096
+
+typedef struct Chunk
+{
+    RelationUsage *usage;
+    ForkNumber fork;
+    BlockRange blocks;
+
+    /* What the worker found */
+    PageCounts counts;
+    Status problem;         /* the first */
+    BlockNumber used_end;   /* after the last block that has a line pointer in use; or 0 */
+    BlockNumber kept_end;   /* likewise, after a vacuum */
+    BlockNumber damage_end; /* after the last damaged block; or 0 */
+    unsigned worker;
+    size_t lengths_at; /* there, for each block: how many rows stay, and then their lengths */
+} Chunk;
+
+typedef struct Worker
+{
+    Reader *reader;
+    Visibility *visibility;
+    uint8_t *pages;
+    PagePlan *plan;
+    VEC(uint16_t) lengths;
+} Worker;
+
+/* Of the relation whose chunks are being summed. */
+typedef struct Progress
+{
+    RelationUsage *usage;
+    HeapPacker packer;
+    BlockNumber used_end;
+    BlockNumber kept_end;
+    BlockNumber damage_end;
+} Progress;
+
+typedef struct Scan
+{
+    const Cluster *cluster;
+    const Layout *layout;
+    const Transactions *transactions;
+    const ScanOptions *options;
+    Arena *arena;
+    Worker workers[MAX_WORKERS];
+    VEC(Chunk) round;
+    uint64_t round_bytes;
+    Progress progress;
+} Scan;
+
+/* One chunk in one worker's hands. */
+typedef struct Reading
+{
+    const Scan *scan;
+    Worker *worker;
+    Chunk *chunk;
+    Fork fork;
+    AccessMethod method;
+    HeapRules rules;
+} Reading;
+
+static bool
+is_heap_chunk(const Chunk *chunk)
+{
+    return chunk->fork == MAIN_FORK && chunk->usage->scan->method == AM_HEAP;
+}
+
+static Status
+count_heap(Reading *r, BlockNumber block, const uint8_t *page, PageCounts *counts)
+{
+    const PagePlan *plan = r->worker->plan;
+    uint16_t *row_count = &r->worker->lengths.items[r->worker->lengths.count - 1];
+    uint16_t *length = row_count + 1;
+
+    TRY(heap_page_plan(&r->rules, r->worker->visibility, block, page, r->worker->plan));
+    count_heap_page(r->scan->layout, page, &plan->summary, counts);
+    if (plan->summary.lines_in_use > 0)
+        r->chunk->used_end = block + 1;
+    if (plan->summary.lines_left == 0)
+        return OK;
+    r->chunk->kept_end = block + 1;
+    for (OffsetNumber number = 1; number <= plan->nlines; number++)
+    {
+        *length = page_line(page, number).length;
+        length += plan->lines[number].state == LP_NORMAL;
+    }
+    *row_count = (uint16_t) (length - row_count - 1);
+    r->worker->lengths.count += *row_count;
+    return OK;
+}
+
+static Status
+count_page(Reading *r, BlockNumber block, const uint8_t *page, PageCounts *counts)
+{
+    const Layout *layout = r->scan->layout;
+
+    TRY(page_verify(page, layout->block_size, block, layout->checksums));
+    if (r->chunk->fork != MAIN_FORK)
+        return OK;
+    return r->method == AM_HEAP ? count_heap(r, block, page, counts)
+                                : count_other_page(layout, r->method, block, page, counts);
+}
+
+static void
+draw_block(BlockMap *map, BlockNumber block, const PageCounts *counts)
+{
+    MapCell *cell = &map->cells[block / map->blocks_per_cell];
+
+    cell->live_bytes += counts->of[LIVE_BYTES];
+    cell->dead_bytes += counts->of[DEAD_BYTES];
+    cell->empty_bytes += counts->of[FREE_BYTES] + counts->of[UNUSED_BYTES];
+    cell->damaged_pages += counts->of[DAMAGED_PAGES];
+}
+
+/* Unless "is_read", the page is still to be read. */
+static Status
+take_block(Reading *r, BlockNumber block, uint8_t *page, bool is_read)
+{
+    const Layout *layout = r->scan->layout;
+    Chunk *chunk = r->chunk;
+    PageCounts counts = {0};
+    Status status = OK;
+
+    if (is_heap_chunk(chunk))
+    {
+        TRY(vec_reserve(&r->worker->lengths, MAX_HEAP_LINES + 2));
+        r->worker->lengths.items[r->worker->lengths.count++] = 0;
+    }
+    if (is_read)
+        status = count_page(r, block, page, &counts);
+
+    /* A running server may have been writing the page, so it gets a second look. */
+    if (!is_read || error_is_local(status))
+    {
+        error_free(status);
+        status = reader_read(r->worker->reader, &r->fork, block, 1, page);
+        is_read = status == OK;
+        if (is_read)
+            status = at_block(count_page(r, block, page, &counts), layout, &r->fork, block);
+    }
+    if (status != OK && !error_is_local(status))
+        return status;
+    if (status != OK)
+    {
+        counts.of[DAMAGED_PAGES] = 1;
+        counts.of[UNREADABLE_BYTES] = chunk->fork == MAIN_FORK ? layout->block_size : 0;
+        counts.of[BAD_CHECKSUMS] =
+            is_read && layout->checksums && !bytes_are_zero(page, layout->block_size) &&
+            get_u16(page + PD_CHECKSUM) != page_checksum(page, layout->block_size, block);
+        chunk->problem = first_error(chunk->problem, status);
+        chunk->damage_end = block + 1;
+    }
+    if (chunk->usage->scan->map && chunk->fork == MAIN_FORK)
+        draw_block(chunk->usage->scan->map, block, &counts);
+    counts_add(&chunk->counts, &counts);
+    return OK;
+}
+
+static HeapRules
+rules_for(const Scan *scan, const RelationUsage *usage)
+{
+    if (usage->relation)
+        return heap_rules_for(scan->cluster, scan->transactions, usage->relation);
+    return (HeapRules){
+        .layout = scan->layout,
+        .horizon = transactions_horizon(scan->transactions, usage->locator.database, true, NULL)};
+}
+
+static Status
+read_chunk(void *argument, unsigned worker_number, size_t task)
+{
+    Scan *scan = argument;
+    Worker *worker = &scan->workers[worker_number];
+    Chunk *chunk = &scan->round.items[task];
+    uint32_t block_size = scan->layout->block_size;
+    Reading r = {.scan = scan,
+                 .worker = worker,
+                 .chunk = chunk,
+                 .method = chunk->usage->scan->method,
+                 .fork = {.locator = chunk->usage->locator,
+                          .number = chunk->fork,
+                          .nblocks = chunk->blocks.end,
+                          .exists = true}};
+
+    chunk->worker = worker_number;
+    chunk->lengths_at = worker->lengths.count;
+    if (is_heap_chunk(chunk))
+        r.rules = rules_for(scan, chunk->usage);
+    if (chunk->blocks.end - chunk->blocks.first > READ_BYTES / block_size)
+        reader_prefetch(worker->reader, &r.fork, chunk->blocks.first,
+                        chunk->blocks.end - chunk->blocks.first);
+    for (BlockNumber first = chunk->blocks.first, count; first < chunk->blocks.end; first += count)
+    {
+        count = Min(READ_BYTES / block_size, chunk->blocks.end - first);
+
+        /* After a failure, each block is tried alone. */
+        Status status = reader_read(worker->reader, &r.fork, first, count, worker->pages);
+        bool is_read = status == OK;
+
+        error_free(status);
+        for (BlockNumber i = 0; i < count; i++)
+            TRY(take_block(&r, first + i, worker->pages + (size_t) i * block_size, is_read));
+    }
+    return monitor_advance(scan->options->monitor,
+                           (uint64_t) (chunk->blocks.end - chunk->blocks.first) * block_size);
+}
+
+static Status
+note_problem(Scan *scan, RelationScan *result, Status problem)
+{
+    Status status = OK;
+
+    if (problem != OK && !result->problem)
+        status = GOT(result->problem = arena_strdup(scan->arena, problem->message));
+    error_free(problem);
+    return status;
+}
+
+/* Works out what the commands would give back of the heap whose chunks have all been summed. */
+static void
+finish_heap(const Scan *scan)
+{
+    const Progress *progress = &scan->progress;
+    const Relation *heap = progress->usage->relation;
+    RelationScan *result = progress->usage->scan;
+    uint64_t block_size = scan->layout->block_size;
+
+    result->trailing_empty_blocks = result->nblocks - Max(progress->used_end, progress->damage_end);
+    if (!heap)
+        return;
+
+    /* Truncate reads back only as far as the last block in use, and damage elsewhere is unseen. */
+    bool may_cut = heap_may_be_cut(scan->transactions, heap);
+    if (may_cut && progress->damage_end <= progress->used_end)
+        result->reclaimable.truncate = (result->nblocks - progress->used_end) * block_size;
+    if (may_cut && progress->damage_end == 0)
+        result->reclaimable.vacuum = (result->nblocks - progress->kept_end) * block_size;
+
+    if (heap_prepared_lock(scan->transactions, heap, &result->holder) == PREPARED_NO_LOCK)
+        result->holder = NULL;
+    if (!result->holder && result->counts.of[TUPLES_KEPT] > 0)
+        heap_horizon(scan->transactions, heap, &result->holder);
+    if (!result->holder && progress->damage_end == 0)
+        result->reclaimable.compact = (result->nblocks - progress->packer.nblocks) * block_size;
+}
+
+static void
+pack_chunk(Scan *scan, const Chunk *chunk)
+{
+    Progress *progress = &scan->progress;
+    const Relation *heap = chunk->usage->relation;
+    const uint16_t *lengths = scan->workers[chunk->worker].lengths.items + chunk->lengths_at;
+
+    if (chunk->blocks.first == 0)
+        *progress = (Progress){
+            .usage = chunk->usage,
+            .packer = heap_packer(scan->layout->block_size, heap ? heap->fillfactor : 0)};
+    for (BlockNumber block = chunk->blocks.first; block < chunk->blocks.end; block++)
+    {
+        heap_pack_block(&progress->packer, block, lengths + 1, lengths[0]);
+        lengths += 1 + lengths[0];
+    }
+    progress->used_end = Max(progress->used_end, chunk->used_end);
+    progress->kept_end = Max(progress->kept_end, chunk->kept_end);
+    progress->damage_end = Max(progress->damage_end, chunk->damage_end);
+    if (chunk->blocks.end == chunk->usage->scan->nblocks)
+        finish_heap(scan);
+}
+
+static Status
+run_round(Scan *scan)
+{
+    Status status = run_tasks(scan->options->jobs, scan->round.count, read_chunk, scan);
+
+    vec_foreach (chunk, &scan->round)
+    {
+        status = first_error(status, note_problem(scan, chunk->usage->scan, chunk->problem));
+        if (status != OK)
+            continue;
+        counts_add(&chunk->usage->scan->counts, &chunk->counts);
+        if (is_heap_chunk(chunk))
+            pack_chunk(scan, chunk);
+    }
+    for (unsigned i = 0; i < scan->options->jobs; i++)
+        scan->workers[i].lengths.count = 0;
+    scan->round.count = 0;
+    scan->round_bytes = 0;
+    return status;
+}
+
+static Status
+queue_fork(Scan *scan, RelationUsage *usage, ForkNumber fork, BlockNumber nblocks)
+{
+    uint32_t block_size = scan->layout->block_size;
+
+    for (BlockNumber first = 0, count; first < nblocks; first += count)
+    {
+        count = Min(CHUNK_BYTES / block_size, nblocks - first);
+        TRY(vec_push(&scan->round,
+                     (Chunk){.usage = usage, .fork = fork, .blocks = {first, first + count}}));
+        scan->round_bytes += (uint64_t) count * block_size;
+        if (scan->round.count == ROUND_CHUNKS ||
+            scan->round_bytes >= (uint64_t) ROUND_BYTES_PER_WORKER * scan->options->jobs)
+            TRY(run_round(scan));
+    }
+    return OK;
+}
+
+/* A running server may have extended the fork since it was listed; the listed size is the one. */
+static Status
+measure_fork(Scan *scan, const RelationUsage *usage, ForkNumber number, BlockNumber *nblocks)
+{
+    Fork fork;
+    Status status;
+
+    *nblocks = 0;
+    if (usage->forks[number] == 0)
+        return OK;
+    status = fork_find(&scan->cluster->storage, usage->locator, number, true, &fork);
+    if (status == OK)
+        *nblocks = (BlockNumber) Min(fork.nblocks, usage->forks[number] / scan->layout->block_size);
+    return error_is_local(status) ? note_problem(scan, usage->scan, status) : status;
+}
+
+/* Only a heap's pages have no special space. */
+static AccessMethod
+guess_method(Scan *scan, const RelationUsage *usage)
+{
+    Fork fork = {.locator = usage->locator, .nblocks = 1, .exists = true};
+    uint8_t *page = scan->workers[0].pages;
+    Status status;
+
+    if (!scan->transactions || usage->scan->nblocks == 0)
+        return AM_UNKNOWN;
+    status = reader_read(scan->workers[0].reader, &fork, 0, 1, page);
+
+    bool is_heap = status == OK && page_special(page) == scan->layout->block_size;
+    error_free(status);
+    return is_heap ? AM_HEAP : AM_UNKNOWN;
+}
+
+static Status
+prepare_map(Scan *scan, const RelationUsage *usage)
+{
+    BlockNumber nblocks = usage->scan->nblocks;
+    BlockNumber per_cell = nblocks / MAP_CELLS + (nblocks % MAP_CELLS != 0 || nblocks == 0);
+    size_t ncells = ((size_t) nblocks + per_cell - 1) / per_cell;
+    BlockMap *map;
+
+    TRY(GOT(map = arena_alloc(scan->arena, 1, sizeof(BlockMap) + ncells * sizeof(MapCell))));
+    map->blocks_per_cell = per_cell;
+    map->ncells = ncells;
+    usage->scan->map = map;
+    return OK;
+}
+
+static Status
+queue_relation(Scan *scan, RelationUsage *usage)
+{
+    RelationScan *result;
+
+    TRY(GOT(result = usage->scan = arena_alloc(scan->arena, 1, sizeof(RelationScan))));
+    TRY(measure_fork(scan, usage, MAIN_FORK, &result->nblocks));
+    result->method = usage->relation ? usage->relation->method : guess_method(scan, usage);
+    result->counts.of[UNREADABLE_BYTES] =
+        usage->forks[MAIN_FORK] - (uint64_t) result->nblocks * scan->layout->block_size;
+    for (size_t i = 0; i < scan->options->nmapped; i++)
+        if (scan->options->mapped[i] == usage)
+            TRY(prepare_map(scan, usage));
+    TRY(queue_fork(scan, usage, MAIN_FORK, result->nblocks));
+
+    /* The other forks are read only to be verified. */
+    for (ForkNumber fork = FSM_FORK; fork < FORK_COUNT; fork++)
+    {
+        BlockNumber nblocks;
+
+        TRY(measure_fork(scan, usage, fork, &nblocks));
+        TRY(queue_fork(scan, usage, fork, nblocks));
+    }
+    return OK;
+}
+
+/* Entries of dead rows look like any others, but no more can stay than the heap has rows. */
+static void
+estimate_btree(const Scan *scan, const RelationUsage *index, const RelationScan *heap)
+{
+    RelationScan *result = index->scan;
+    const uint64_t *of = result->counts.of;
+    double share = 0, key_bytes = 0;
+
+    if (heap->holder || heap->problem)
+        return;
+    if (of[LEAF_ENTRIES] > 0)
+    {
+        uint64_t posted = (of[LEAF_ENTRIES] - of[LIVE_TUPLES]) * TID_SIZE;
+
+        share = (double) Min(heap->counts.of[TUPLES_LEFT], of[LEAF_ENTRIES]) /
+                (double) of[LEAF_ENTRIES];
+        key_bytes = (double) (of[LEAF_ENTRY_BYTES] - posted) / (double) of[LIVE_TUPLES];
+    }
+
+    uint64_t blocks = btree_packed_blocks(scan->layout->block_size, index->relation->fillfactor,
+                                          share * (double) of[LIVE_TUPLES],
+                                          share * (double) of[LEAF_ENTRY_BYTES], key_bytes);
+    if (blocks < result->nblocks)
+        result->reclaimable.compact = (result->nblocks - blocks) * scan->layout->block_size;
+}
+
+static void
+estimate_indexes(const Scan *scan, const Family *family)
+{
+    RelationScan *heap = NULL;
+
+    for (const RelationUsage *member = family->members; member < family->members + family->count;
+         member++)
+    {
+        if (!member->relation || member->relation->kind != 'i')
+            heap = member->scan->method == AM_HEAP ? member->scan : NULL;
+        else if (!heap || !member->relation->ready)
+            continue;
+        else if (member->scan->problem || !member->has_main_file)
+            heap->reclaimable.vacuum = 0; /* it skips a table whose index it cannot clean */
+        else if (member->scan->method == AM_BTREE)
+            estimate_btree(scan, member, heap);
+    }
+}
+
+static Status
+scan_all(Scan *scan, Usage *usage)
+{
+    uint64_t total = 0;
+
+    for (unsigned i = 0; i < scan->options->jobs; i++)
+    {
+        Worker *worker = &scan->workers[i];
+
+        TRY(reader_create(&scan->cluster->storage, &worker->reader));
+        TRY(ALLOC(worker->pages, READ_BYTES));
+        TRY(ALLOC(worker->plan, 1));
+        if (scan->transactions)
+            TRY(visibility_create(scan->transactions, &worker->visibility));
+    }
+    vec_foreach (family, &usage->ranking)
+        total += (*family)->bytes;
+    monitor_stage(scan->options->monitor, "scanning", total);
+    vec_foreach (family, &usage->ranking)
+    {
+        for (size_t i = 0; i < (*family)->count; i++)
+            TRY(queue_relation(scan, &(*family)->members[i]));
+    }
+    TRY(run_round(scan));
+    vec_foreach (family, &usage->ranking)
+        estimate_indexes(scan, *family);
+    return OK;
+}
+
+Status
+scan_relations(const Cluster *cluster, const Transactions *transactions, const ScanOptions *options,
+               Usage *usage, Arena *arena)
+{
+    ScanOptions bounded = *options;
+    Scan scan = {.cluster = cluster,
+                 .layout = &cluster->storage.layout,
+                 .transactions = transactions,
+                 .options = &bounded,
+                 .arena = arena};
+    Status status;
+
+    bounded.jobs = Max(1, Min(options->jobs, MAX_WORKERS));
+    status = scan_all(&scan, usage);
+    for (Worker *worker = scan.workers; worker < scan.workers + bounded.jobs; worker++)
+    {
+        if (worker->reader)
+            reader_free(worker->reader);
+        if (worker->visibility)
+            visibility_free(worker->visibility);
+        free(worker->pages);
+        free(worker->plan);
+        vec_free(&worker->lengths);
+    }
+    vec_free(&scan.round);
+    return status;
+}
+
+static void
+add_reclaimable(Reclaimable *sum, Reclaimable more)
+{
+    sum->truncate += more.truncate;
+    sum->vacuum += more.vacuum;
+    sum->compact += more.compact;
+}
+
+Reclaimable
+family_reclaimable(const Family *family)
+{
+    Reclaimable sum = {0};
+
+    for (size_t i = 0; i < family->count; i++)
+        if (!family->members[i].relation || !family->members[i].relation->excluded)
+            add_reclaimable(&sum, family->members[i].scan->reclaimable);
+    return sum;
+}
+
+Reclaimable
+total_reclaimable(const Usage *usage)
+{
+    Reclaimable sum = {0};
+
+    vec_foreach (family, &usage->ranking)
+        add_reclaimable(&sum, family_reclaimable(*family));
+    return sum;
+}

@@ -1,0 +1,94 @@
+#include "plan/survey.h"
+
+#include "util/workers.h"
+
+typedef struct Surveying
+{
+    Survey *survey;
+    const Monitor *monitor;
+} Surveying;
+
+static Status
+read_catalogs(Survey *survey)
+{
+    const Selection everything = {0};
+    Status status = transactions_load(survey->cluster, &survey->transactions);
+
+    if (status != OK)
+        survey->transactions = NULL;
+    else
+        status = catalog_load(survey->cluster, survey->transactions, &everything, &survey->catalog);
+    if (status == OK || status->kind == ERR_NO_MEMORY)
+        return status;
+    survey->catalog = NULL;
+    survey->catalog_error = status;
+    return OK;
+}
+
+/* Neither task touches what the other fills in. */
+static Status
+survey_task(void *argument, unsigned worker, size_t task)
+{
+    const Surveying *surveying = argument;
+    Survey *survey = surveying->survey;
+
+    (void) worker;
+    return task == 0 ? inventory_take(survey->cluster, surveying->monitor, &survey->inventory)
+                     : read_catalogs(survey);
+}
+
+Status
+survey_take(const Cluster *cluster, unsigned jobs, const Monitor *monitor, Survey *survey)
+{
+    Surveying surveying = {survey, monitor};
+    bool slots_known = cluster->control_error == OK;
+
+    survey->cluster = cluster;
+    TRY(run_tasks(Min(jobs, 2), 2, survey_task, &surveying));
+    survey->lists_all_files = survey->inventory.nproblems == 0;
+    if (slots_known)
+    {
+        Status status = slots_read(cluster, &survey->slots);
+
+        slots_known = status == OK;
+        TRY(inventory_note(&survey->inventory, status));
+    }
+    TRY(retention_judge(cluster, &survey->slots, slots_known, &survey->inventory,
+                        &survey->retention));
+    return usage_build(survey->catalog, &survey->inventory, &survey->usage);
+}
+
+/* A base backup's pg_control can say anything. */
+static bool
+has_backup_label(const Survey *survey)
+{
+    vec_foreach (file, &survey->inventory.files)
+    {
+        if (file->directory->zone != ZONE_TOP)
+            break;
+        if (strcmp(file->name, "backup_label") == 0)
+            return true;
+    }
+    return false;
+}
+
+bool
+survey_is_current(const Survey *survey)
+{
+    return cluster_was_shut_down(survey->cluster) && !has_backup_label(survey);
+}
+
+void
+survey_free(Survey *survey)
+{
+    usage_free(&survey->usage);
+    if (survey->catalog)
+        catalog_free(survey->catalog);
+    if (survey->transactions)
+        transactions_free(survey->transactions);
+    error_free(survey->catalog_error);
+    retention_free(&survey->retention);
+    vec_free(&survey->slots);
+    inventory_free(&survey->inventory);
+    *survey = (Survey){0};
+}
