@@ -154,13 +154,14 @@ read_members(Visibility *visibility, MultiXactId multi, uint32_t first, uint32_t
         const uint8_t *group;
         MultiMember member;
 
-        /* The server never uses member 0, so that an offset of 0 can mean "not written". */
-        if (number == 0)
-            continue;
         TRY(slru_read(&visibility->member_log, member_group_place(visibility->block_size, number),
                       &group));
         member.xid = get_u32(group + 4 + number % 4 * sizeof(Xid));
         member.mode = (MemberMode) (get_u32(group) >> (number % 4 * 8) & 0xFF);
+
+        /* No multixact starts at member 0, so it is empty unless one runs across the wrap. */
+        if (number == 0 && member.xid == INVALID_XID)
+            continue;
         updaters += member.mode >= MEMBER_NO_KEY_UPDATE;
         if (member.xid < FIRST_NORMAL_XID || member.mode > MEMBER_UPDATE || updaters > 1)
             return bad_multi(visibility, multi, "has an impossible member");
