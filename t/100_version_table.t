@@ -9,7 +9,7 @@ use List::Util qw(pairs);
 use Reltool::Test;
 use Test::More;
 
-my @OUR_HEADERS = map { "format/$_.h" } qw(control heap_tuple page slot slru twophase);
+my @OUR_HEADERS   = map { "format/$_.h" } qw(control heap_tuple page slot slru twophase);
 my @THEIR_HEADERS = qw(
   postgres.h access/clog.h access/htup_details.h access/multixact.h access/nbtree.h
   access/nbtxlog.h access/slru.h access/twophase_rmgr.h access/xact.h access/xlog_internal.h
@@ -53,7 +53,7 @@ sub facts {
         'v->btree_posting_lists'     => $has->('access/nbtree.h',   qr/BT_IS_POSTING/),
         'v->btree_full_safe_xid'     => $has->('access/nbtree.h',   qr/BTP_HAS_FULLXID/),
         'v->drops_buffers_by_lookup' => $has->('storage/smgr.h',    qr/smgrnblocks_cached/),
-        'v->drops_forks_in_one_pass' => $has->('storage/bufmgr.h', qr/int nforks/),
+        'v->drops_forks_in_one_pass' => $has->('storage/bufmgr.h',  qr/int nforks/),
         'v->has_defer_cleanup_age'   => $sample =~ /vacuum_defer_cleanup_age/ ? 1 : 0,
         'v->has_vacuum_truncate_guc' => $sample =~ /vacuum_truncate/          ? 1 : 0,
         'v->wal_page_magic'          => 'XLOG_PAGE_MAGIC',
@@ -65,17 +65,22 @@ sub facts {
         : 'sizeof(xl_btree_reuse_page)',
         'v->wal_long_slru_page'       => $has->('access/slru.h', qr/ZeroPage\(SlruCtl ctl, int64/),
         'v->checkpoint_has_wal_level' => $level,
-        fields('FormData_pg_attribute', 'v->columns.',
+        fields(
+            'FormData_pg_attribute', 'v->columns.',
             attlen       => 'attlen',
             'attlen + 2' => 'attnum',
-            attalign     => 'attalign'),
-        fields('FormData_pg_database', 'v->columns.',
+            attalign     => 'attalign'
+        ),
+        fields(
+            'FormData_pg_database', 'v->columns.',
             datconnlimit       => 'datconnlimit',
             datfrozenxid       => 'datfrozenxid',
             'datfrozenxid + 4' => 'datminmxid',
-            'datfrozenxid + 8' => 'dattablespace'),
+            'datfrozenxid + 8' => 'dattablespace'
+        ),
         fields('FormData_pg_database', 'DATABASE_', qw(OID oid NAME datname ENCODING encoding)),
-        fields('ControlFileData', 'CONTROL_', qw(
+        fields(
+            'ControlFileData', 'CONTROL_', qw(
               SYSTEM_ID system_identifier VERSION pg_control_version
               CATALOG_VERSION catalog_version_no STATE state TIME time CHECKPOINT_AT checkPoint
               CHECKPOINT checkPointCopy MIN_RECOVERY_POINT minRecoveryPoint
@@ -84,8 +89,10 @@ sub facts {
               TRACK_COMMIT_TIMESTAMP track_commit_timestamp MAX_ALIGN maxAlign
               FLOAT_FORMAT floatFormat BLOCK_SIZE blcksz SEGMENT_BLOCKS relseg_size
               WAL_PAGE_SIZE xlog_blcksz WAL_SEGMENT_SIZE xlog_seg_size NAME_SIZE nameDataLen
-              INDEX_MAX_KEYS indexMaxKeys CHECKSUM_VERSION data_checksum_version)),
-        fields('CheckPoint', 'CHECKPOINT_', qw(
+              INDEX_MAX_KEYS indexMaxKeys CHECKSUM_VERSION data_checksum_version)
+        ),
+        fields(
+            'CheckPoint', 'CHECKPOINT_', qw(
               REDO redo TIMELINE ThisTimeLineID PREVIOUS_TIMELINE PrevTimeLineID
               FULL_PAGE_WRITES fullPageWrites NEXT_OID nextOid NEXT_MULTI nextMulti
               NEXT_MULTI_OFFSET nextMultiOffset OLDEST_XID oldestXid OLDEST_XID_DATABASE oldestXidDB
@@ -93,31 +100,42 @@ sub facts {
               OLDEST_COMMIT_TS_XID oldestCommitTsXid NEWEST_COMMIT_TS_XID newestCommitTsXid
               OLDEST_ACTIVE_XID oldestActiveXid),
             NEXT_XID => $next_xid,
-            $level ? (WAL_LEVEL => 'wal_level') : ()),
-        fields('ReplicationSlotPersistentData', 'SLOT_', qw(
+            $level ? (WAL_LEVEL => 'wal_level') : ()
+        ),
+        fields(
+            'ReplicationSlotPersistentData', 'SLOT_', qw(
               DATABASE database PERSISTENCY persistency XMIN xmin CATALOG_XMIN catalog_xmin
               RESTART_LSN restart_lsn),
             $by_cause ? (INVALIDATION => 'invalidated')    : (),
             $at_lsn   ? (INVALIDATION => 'invalidated_at') : (),
-            'INVALIDATION + 8 * ' . ($by_cause || $at_lsn) => 'confirmed_flush'),
+            'INVALIDATION + 8 * ' . ($by_cause || $at_lsn) => 'confirmed_flush'
+        ),
 
         # Up to 12 this header is private; real files test it there.
         $has->('access/xact.h', qr/struct xl_xact_prepare/)
-        ? fields('xl_xact_prepare', 'TWOPHASE_', qw(
+        ? fields(
+            'xl_xact_prepare', 'TWOPHASE_', qw(
               TOTAL_LENGTH total_len XID xid DATABASE database PREPARED_AT prepared_at
               SUBXID_COUNT nsubxacts COMMIT_RELATIONS ncommitrels ABORT_RELATIONS nabortrels),
             "MORE_COUNTS + 8 * $stats"     => 'ninvalmsgs',
-            "MORE_COUNTS + 8 * $stats + 6" => 'gidlen')
+            "MORE_COUNTS + 8 * $stats + 6" => 'gidlen'
+          )
         : (),
-        fields('HeapTupleHeaderData', 'T_', qw(
+        fields(
+            'HeapTupleHeaderData', 'T_', qw(
               XMIN t_choice.t_heap.t_xmin XMAX t_choice.t_heap.t_xmax XVAC t_choice.t_heap.t_field3
-              CTID t_ctid INFOMASK2 t_infomask2 INFOMASK t_infomask HOFF t_hoff)),
-        fields('PageHeaderData', 'PD_', qw(
+              CTID t_ctid INFOMASK2 t_infomask2 INFOMASK t_infomask HOFF t_hoff)
+        ),
+        fields(
+            'PageHeaderData', 'PD_', qw(
               LSN pd_lsn CHECKSUM pd_checksum FLAGS pd_flags LOWER pd_lower UPPER pd_upper
-              SPECIAL pd_special SIZE_VERSION pd_pagesize_version PRUNE_XID pd_prune_xid)),
-        (map { ($_ => $_) } @same_name, qw(
+              SPECIAL pd_special SIZE_VERSION pd_pagesize_version PRUNE_XID pd_prune_xid)
+        ),
+        (
+            map { ($_ => $_) } @same_name, qw(
               PD_HAS_FREE_LINES PD_PAGE_FULL PD_ALL_VISIBLE LP_UNUSED LP_NORMAL LP_REDIRECT LP_DEAD
-              WAL_LEVEL_MINIMAL WAL_LEVEL_REPLICA WAL_LEVEL_LOGICAL)),
+              WAL_LEVEL_MINIMAL WAL_LEVEL_REPLICA WAL_LEVEL_LOGICAL)
+        ),
         qw(
           CHECKPOINT_SIZE             sizeof(CheckPoint)
           CONTROL_SIZE                PG_CONTROL_MAX_SAFE_SIZE
@@ -166,12 +184,15 @@ sub evaluate {
 
     # Some builds' headers ask for this one, which glibc no longer has.
     write_file("$dir/xlocale.h", q{});
-    write_file("$dir/facts.c", join "\n",
+    write_file(
+        "$dir/facts.c",
+        join "\n",
         (map { qq{#include "$_"} } @{$headers}, 'stdio.h'),
         '#undef printf',
         "int main(void) { $prologue",
         (map { qq{printf("%lld\\n", (long long) ($_));} } @{$expressions}),
-        "return 0; }\n");
+        "return 0; }\n"
+    );
     system('cc', '-w', '-D_GNU_SOURCE', "-I$dir", "$dir/facts.c", @flags, '-o', "$dir/facts") == 0
       or BAIL_OUT('could not compile against the headers');
     return split /\n/, run_or_die([ stage("$dir/facts") ]);
@@ -187,10 +208,15 @@ for my $server (@servers) {
     @ours{@names} = evaluate(
         [ @OUR_HEADERS, 'catalog/columns.h' ],
         'const Version *v = version_by_major(' . $server->major . ');',
-        \@names, '-I' . checkout() . '/include', checkout() . '/src/format/version.c'
+        \@names,
+        '-I' . checkout() . '/include',
+        checkout() . '/src/format/version.c'
     );
-    @theirs{@names} = evaluate(\@THEIR_HEADERS, q{}, [ map { $_->[1] } @facts ],
-        map { '-I' . $server->config($_) } qw(includedir-server includedir));
+    @theirs{@names} = evaluate(
+        \@THEIR_HEADERS, q{},
+        [ map { $_->[1] } @facts ],
+        map { '-I' . $server->config($_) } qw(includedir-server includedir)
+    );
     is_deeply(\%ours, \%theirs, @names . ' facts agree with PostgreSQL ' . $server->major);
 }
 

@@ -92,8 +92,10 @@ sub check_details {
     };
     my @methods = qw(hash spgist gin brin bloom);
     is_deeply(
-        [ map { $by_name{$_}{method} } qw(aliased strange plain_pkey plain_during_excl),
-            map { "plain_$_" } @methods ],
+        [
+            map { $by_name{$_}{method} } qw(aliased strange plain_pkey plain_during_excl),
+            map { "plain_$_" } @methods
+        ],
         [ 'heap', q{}, 'btree', 'gist', @methods ],
         "$major: access methods are told by their handlers"
     );
@@ -101,9 +103,12 @@ sub check_details {
     is($both->(truncate => qw(plain uncut toast_cut toast_uncut)),
         '11 00 01 10', "$major: vacuum_truncate of tables and their TOAST tables");
     is($both->(catalog => qw(plain decoded pg_proc)), '00 11 11', "$major: what is a catalog");
-    is($by_name{plain}{fillfactor}, 70, "$major: fillfactor");
-    is("@{ $by_name{compressed} }{qw(truncate catalog)}",
-        '0 1', "$major: compressed options take the safe values");
+    is($by_name{plain}{fillfactor},                   70,         "$major: fillfactor");
+    is(
+        "@{ $by_name{compressed} }{qw(truncate catalog)}",
+        '0 1',
+        "$major: compressed options take the safe values"
+    );
     return;
 }
 
@@ -123,12 +128,14 @@ for my $server (all_servers()) {
         SELECT pg_relation_filenode('unborn'), pg_relation_filenode('aliased');
         PREPARE TRANSACTION 'ddl';
         SQL
-    my %expected  = map { $_ => [ split /\n/, $cluster->psql($RELATIONS, db => $_) ] } qw(postgres away);
+    my %expected =
+      map { $_ => [ split /\n/, $cluster->psql($RELATIONS, db => $_) ] } qw(postgres away);
     my $databases = $cluster->psql(<<~'SQL');
         SELECT oid, encode(datname::text::bytea, 'hex'), dattablespace, datfrozenxid, datminmxid, ''
         FROM pg_database ORDER BY oid
         SQL
-    isnt($cluster->psql(q{SELECT pg_relation_filenode('pg_class')}), 1259, "$major: pg_class moved");
+    isnt($cluster->psql(q{SELECT pg_relation_filenode('pg_class')}), 1259,
+        "$major: pg_class moved");
     $cluster->stop;
 
     my $seen = probe($cluster, 'relations');

@@ -78,8 +78,8 @@ sub make_history {
 sub check_transactions {
     my ($cluster, $database) = @_;
     my $major  = $cluster->major;
-    my @tables = split /\n/, $cluster->psql(
-        q{SELECT unnest('{read_only,locked,serialized,untouched}'::regclass[])::oid});
+    my @tables = split /\n/,
+      $cluster->psql(q{SELECT unnest('{read_only,locked,serialized,untouched}'::regclass[])::oid});
     my $prepared = $cluster->psql(<<~'SQL');
         SELECT gid, transaction, d.oid, floor(extract(epoch FROM prepared))
         FROM pg_prepared_xacts JOIN pg_database d ON datname = database ORDER BY age(transaction) DESC
@@ -91,15 +91,21 @@ sub check_transactions {
         SQL
     $cluster->stop;
 
-    my $seen = probe($cluster, 'transactions', $database, @tables);
-    my %xid = $prepared =~ /^(\w+)[|](\d+)/mg;
+    my $seen         = probe($cluster, 'transactions', $database, @tables);
+    my %xid          = $prepared =~ /^(\w+)[|](\d+)/mg;
     my $catalog_xmin = (split /[|]/, $slots)[3];
     is(join("\n", @{ $seen->{prepared} }), $prepared, "$major: prepared transactions");
     is(join("\n", @{ $seen->{slot} }),     $slots,    "$major: slots");
-    is_deeply($seen->{horizon}, [ "$xid{first}|first", "$catalog_xmin|logical" ],
-        "$major: horizons of tables and of catalogs");
-    is_deeply($seen->{lock}, [qw(shares|first excludes|first shares|second none|)],
-        "$major: locks of prepared transactions");
+    is_deeply(
+        $seen->{horizon},
+        [ "$xid{first}|first", "$catalog_xmin|logical" ],
+        "$major: horizons of tables and of catalogs"
+    );
+    is_deeply(
+        $seen->{lock},
+        [qw(shares|first excludes|first shares|second none|)],
+        "$major: locks of prepared transactions"
+    );
     like($seen->{multi}[0], qr/^4[|]first$/, "$major: the oldest multixact that may be running");
     return;
 }
@@ -123,7 +129,7 @@ sub check_tuples {
         [ ($IS_MULTI | $LOCK_ONLY, $IS_MULTI, $IS_MULTI) x 2 ],
         "$major: and multixacts with and without an updater"
     );
-    is_deeply([ @keeper{'(0,15)', '(0,17)'} ], [qw(first second)], "$major: what keeps a tuple");
+    is_deeply([ @keeper{ '(0,15)', '(0,17)' } ], [qw(first second)], "$major: what keeps a tuple");
 
     $cluster->start;
     is_deeply($having->('live', 'deleting'), $tids->('SELECT ctid FROM t'), "$major: visible ones");
@@ -131,14 +137,21 @@ sub check_tuples {
     # ANALYZE judges each tuple as VACUUM does and sets its hints, but freezes none.
     my $items = q{FROM heap_page_items(get_raw_page('t', 0)) WHERE lp_flags = 1};
     $cluster->psql('ANALYZE t');
-    is_deeply(\%infomask,
+    is_deeply(
+        \%infomask,
         { split /[|\n]/, $cluster->psql("SELECT format('(0,%s)', lp), t_infomask $items") },
-        "$major: hints");
-    is_deeply($having->('live', 'deleting', 'inserting', 'recently dead'),
-        $tids->("VACUUM t; SELECT format('(0,%s)', lp) $items"), "$major: what VACUUM keeps");
-    is_deeply($having->('live', 'inserting'),
+        "$major: hints"
+    );
+    is_deeply(
+        $having->('live', 'deleting', 'inserting', 'recently dead'),
+        $tids->("VACUUM t; SELECT format('(0,%s)', lp) $items"),
+        "$major: what VACUUM keeps"
+    );
+    is_deeply(
+        $having->('live', 'inserting'),
         $tids->(q{COMMIT PREPARED 'first'; COMMIT PREPARED 'second'; SELECT ctid FROM t}),
-        "$major: what is visible after the commits");
+        "$major: what is visible after the commits"
+    );
     return;
 }
 
@@ -156,7 +169,8 @@ sub check_invalidated_slot {
 }
 
 for my $server (all_servers()) {
-    my $cluster = Reltool::Cluster->new(server => $server, conf => { wal_level => 'logical' })->start;
+    my $cluster =
+      Reltool::Cluster->new(server => $server, conf => { wal_level => 'logical' })->start;
     make_history($cluster);
     my ($database, $table) = split /[|]/,
       $cluster->psql(q{SELECT oid, 't'::regclass::oid FROM pg_database WHERE datname = 'postgres'});

@@ -43,8 +43,8 @@ sub forge {
                 my $offset   = (shift @lines)->{offset};
                 my $infomask = 0;
                 for my $bit (@bits) { $infomask |= $BIT{$bit} }
-                substr $_, $offset,      12, pack 'L3', $xmin, $xmax, $xvac;
-                substr $_, $offset + 20, 2,  pack 'S',  $infomask;
+                substr $_, $offset, 12, pack 'L3', $xmin, $xmax, $xvac;
+                substr $_, $offset + 20, 2, pack 'S', $infomask;
             }
         }
     );
@@ -67,16 +67,16 @@ subtest 'old and rare bits' => sub {
     my $place = int($sub_committed / 4);
     write_bytes($log, $place, chr(ord(read_bytes($log, $place, 1)) | 3 << $sub_committed % 4 * 2));
     my @cases = (
-        [ dead => $committed,     0,          $committed, qw(moved_off xmax_invalid) ],
-        [ live => $aborted,       0,          $aborted,   qw(moved_off xmax_invalid) ],
-        [ live => $aborted,       0,          $committed, qw(moved_in xmax_invalid) ],
-        [ dead => $committed,     0,          $aborted,   qw(moved_in xmax_invalid) ],
-        [ live => $committed,     $committed, 0,          qw(excl_lock xmax_committed) ],
-        [ live => $committed,     999_999,    0,          qw(is_multi lock_only) ],
-        [ dead => 0,              0,          0,          qw(xmax_invalid) ],
-        [ live => $aborted,       0,          0,          qw(xmin_committed xmax_invalid) ],
-        [ live => 2,              0,          0 ],
-        [ dead => $sub_committed, 0,          0, qw(xmax_invalid) ],
+        [ dead => $committed,     0,              $committed, qw(moved_off xmax_invalid) ],
+        [ live => $aborted,       0,              $aborted,   qw(moved_off xmax_invalid) ],
+        [ live => $aborted,       0,              $committed, qw(moved_in xmax_invalid) ],
+        [ dead => $committed,     0,              $aborted,   qw(moved_in xmax_invalid) ],
+        [ live => $committed,     $committed,     0,          qw(excl_lock xmax_committed) ],
+        [ live => $committed,     999_999,        0,          qw(is_multi lock_only) ],
+        [ dead => 0,              0,              0,          qw(xmax_invalid) ],
+        [ live => $aborted,       0,              0,          qw(xmin_committed xmax_invalid) ],
+        [ live => 2,              0,              0 ],
+        [ dead => $sub_committed, 0,              0, qw(xmax_invalid) ],
         [ live => $committed,     $sub_committed, 0 ],
     );
     forge($copy, $copy->relation_path('t'), map { [ @{$_}[ 1 .. $#{$_} ] ] } @cases);
@@ -92,8 +92,8 @@ subtest 'old and rare bits' => sub {
 subtest 'what cannot be looked up is damage' => sub {
     my $page  = $cluster->read_page($file, 0);
     my @cases = (
-        [ [ 5_000_000, 0, 0 ], qr{"pg_xact/0004".*transaction 5000000 is outside} ],
-        [ [ 2, 4_000_000_000, 0 ], qr{"pg_xact/0EE6".*transaction 4000000000 is outside} ],
+        [ [ 5_000_000, 0,             0 ], qr{"pg_xact/0004".*transaction 5000000 is outside} ],
+        [ [ 2,         4_000_000_000, 0 ], qr{"pg_xact/0EE6".*transaction 4000000000 is outside} ],
         [ [ 2, 77, 0, 'is_multi' ], qr{"pg_multixact/offsets/0000".*multixact 77 is outside} ],
     );
     for my $case (@cases) {
@@ -112,7 +112,8 @@ subtest 'after a crash, what the logs leave open is in progress' => sub {
     $copy->psql('CHECKPOINT');
     $copy->crash;
     forge($copy, $copy->relation_path('t'), [ 5_000_000, 0, 0 ]);
-    is_deeply(states($copy, @table), [ 'inserting', 'deleting', ('live') x 9, 'inserting' ], 'states');
+    is_deeply(states($copy, @table),
+        [ 'inserting', 'deleting', ('live') x 9, 'inserting' ], 'states');
     ok((grep { $_ eq "$table[0]|$node" } @{ probe($copy, 'relations')->{other} }),
         'the file of a table being created is known');
     $copy->destroy;
@@ -126,9 +127,9 @@ sub wound_forward {
       for qw(pg_xact/0FFF pg_multixact/offsets/FFFF pg_multixact/members/14078);
     run_or_die(
         [
-            $copy->bin('pg_resetwal'),
-            "-x$xid", "-u$xid", "-m$multi,$multi", '-O' . (2**32 - $members_left),
-            $copy->datadir
+            $copy->bin('pg_resetwal'),      "-x$xid",
+            "-u$xid",                       "-m$multi,$multi",
+            '-O' . (2**32 - $members_left), $copy->datadir
         ]
     );
     return $copy;
@@ -141,8 +142,11 @@ sub across_the_wrap {
     my $copy   = wound_forward($members_left)->start;
     my $locker = $copy->session;
     $locker->query('BEGIN; SELECT FROM t WHERE id <= 8 FOR KEY SHARE;');
-    $copy->psql(join q{},
-        map { "BEGIN; UPDATE t SET id = -id WHERE id = $_;" . ($_ % 2 ? 'COMMIT;' : 'ROLLBACK;') } 1 .. 8);
+    $copy->psql(
+        join q{},
+        map { "BEGIN; UPDATE t SET id = -id WHERE id = $_;" . ($_ % 2 ? 'COMMIT;' : 'ROLLBACK;') }
+          1 .. 8
+    );
     $locker->query('COMMIT;');
     $copy->psql(q{BEGIN; DELETE FROM t WHERE id = 9; PREPARE TRANSACTION 'late'});
     $copy->psql('DELETE FROM t WHERE id = 10');
@@ -150,13 +154,17 @@ sub across_the_wrap {
     like($control->{"Latest checkpoint's $_"}, qr/^(?:1:)?\d\d?$/, "$_ has wrapped")
       for qw(NextXID NextMultiXactId NextMultiOffset);
     is_deeply(states($copy, @table),
-        [ (qw(dead live)) x 4, 'deleting', 'recently dead', 'live', (qw(live dead)) x 4 ], 'states');
+        [ (qw(dead live)) x 4, 'deleting', 'recently dead', 'live', (qw(live dead)) x 4 ],
+        'states');
 
     for my $lost (qw(pg_multixact/members/14078 pg_multixact/offsets/0000 pg_xact/0FFF)) {
         my $content = read_file($copy->path($lost));
         write_file($copy->path($lost), q{});
-        like(try_probe($copy, 'tuples', @table)->{stderr},
-            qr/"\Q$lost\E", block \d+: page is missing/, "without $lost");
+        like(
+            try_probe($copy, 'tuples', @table)->{stderr},
+            qr/"\Q$lost\E", block \d+: page is missing/,
+            "without $lost"
+        );
         write_file($copy->path($lost), $content);
     }
     $copy->destroy;
@@ -166,7 +174,7 @@ sub across_the_wrap {
 $cluster->start->psql('ALTER DATABASE template0 ALLOW_CONNECTIONS true');
 $cluster->psql('VACUUM FREEZE', db => $_) for qw(template0 template1 postgres);
 $cluster->stop;
-subtest 'counters wrap, within a multixact'      => \&across_the_wrap, 3;
+subtest 'counters wrap, within a multixact'     => \&across_the_wrap, 3;
 subtest 'counters wrap, between two multixacts' => \&across_the_wrap, 4;
 
 done_testing();

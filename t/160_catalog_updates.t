@@ -31,8 +31,7 @@ my $xid = $cluster->psql(<<~'SQL');
     SQL
 my $DATABASES = 'SELECT datname, datfrozenxid FROM pg_database';
 my %before    = split /[|\n]/, $cluster->psql($DATABASES);
-my $snapshot  = snapshot($cluster, databases => ['postgres']);
-$cluster->stop;
+my $snapshot  = snapshot($cluster->stop, databases => ['postgres']);
 
 my $result = $cluster->reltool_json(qw(vacuum --freeze));
 exits($result, 0, 'vacuum');
@@ -47,9 +46,9 @@ for my $end ('COMMIT', 'ROLLBACK') {
     my %after = split /[|\n]/, $copy->psql($DATABASES);
     is($copy->psql("$ROW 'settled'"), "600|3|3|$xid", "$end: a settled row is updated");
     is($copy->psql("$ROW 'granted'"), $granted,       "$end: the row being changed is as it was");
-    is($after{postgres}, (split /[|]/, $granted)[3], "$end: and its database stops at its XID");
+    is($after{postgres},  (split /[|]/, $granted)[3], "$end: and its database stops at its XID");
     is($after{template1}, $before{template1}, "$end: the database being changed is as it was");
-    is($after{template0}, $xid, "$end: no database passes the prepared transaction");
+    is($after{template0}, $xid,               "$end: no database passes the prepared transaction");
     $copy->destroy;
 }
 

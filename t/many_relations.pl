@@ -35,8 +35,9 @@ sub add_tables {
 # Returns the result, and the processor time: unlike the clock's, it does not depend on the disk.
 sub timed {
     my ($cluster, @arguments) = @_;
-    my ($started, $used) = (time, sum((times)[ 2, 3 ]));
-    my $result = $cluster->reltool(@arguments, '--format=csv', { wrapper => \@LIMITED, timeout => 3600 });
+    my ($started, $used)      = (time, sum((times)[ 2, 3 ]));
+    my $result =
+      $cluster->reltool(@arguments, '--format=csv', { wrapper => \@LIMITED, timeout => 3600 });
     $used = sum((times)[ 2, 3 ]) - $used;
     exits($result, 0, "@arguments");
     note(sprintf '%s: %.2f s, %.2f s of processor time', "@arguments", time - $started, $used);
@@ -53,7 +54,9 @@ sub measure {
         my ($header, @rows) = map { [ split /,/ ] } split /\r?\n/, $result->{stdout};
         my %column = map { $header->[$_] => $_ } 0 .. $#{$header};
         my @cleaned =
-          grep { $_->[ $column{name} ] =~ /^t\d+(?:_pkey)?$/ && $_->[ $column{tuples_removed} ] == 1 } @rows;
+          grep {
+            $_->[ $column{name} ] =~ /^t\d+(?:_pkey)?$/ && $_->[ $column{tuples_removed} ] == 1
+          } @rows;
         is(scalar @cleaned, 2 * $tables, 'every table and index lost its dead row');
     }
     return \%seconds;

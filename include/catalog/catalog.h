@@ -78,6 +78,7 @@ struct Database
 
     /* Files named by rows that are not visible but may become so. They are not orphans. */
     VEC(RelLocator) other_locators;
+    VEC(Xid) other_inserters; /* for each, the xmin of its row; INVALID_XID for a duplicate row */
 
     Columns *columns;
     Arena names;

@@ -52,10 +52,9 @@ typedef struct CatalogWriter
 MUST_USE Status catalog_update_classes(const CatalogWriter *writer, const Database *database,
                                        const ClassUpdate *updates, size_t count, Oldest *oldest);
 
-/* Likewise for pg_database. Half-dropped ones do not count. "database" is not used. */
-MUST_USE Status catalog_update_databases(const CatalogWriter *writer, const Database *database,
-                                         const DatabaseUpdate *updates, size_t count,
-                                         Oldest *oldest);
+/* Likewise for pg_database. Half-dropped ones do not count. */
+MUST_USE Status catalog_update_databases(const CatalogWriter *writer, const DatabaseUpdate *updates,
+                                         size_t count, Oldest *oldest);
 
 /* Clears indisvalid and indisready. */
 MUST_USE Status catalog_invalidate_index(const CatalogWriter *writer, const Relation *index);

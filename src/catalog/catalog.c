@@ -101,6 +101,7 @@ forget_relations(Database *database)
     free(database->columns);
     database->columns = NULL;
     vec_free(&database->other_locators);
+    vec_free(&database->other_inserters);
     arena_free(&database->names);
 }
 

@@ -44,9 +44,12 @@ locate(const ClassSearch *search, const Row *row, Relation *relation)
 }
 
 static Status
-protect_files(Database *database, const Relation *relation)
+protect_files(Database *database, const Relation *relation, Xid inserter)
 {
-    return has_files(relation) ? vec_push(&database->other_locators, relation->locator) : OK;
+    if (!has_files(relation))
+        return OK;
+    TRY(vec_push(&database->other_locators, relation->locator));
+    return vec_push(&database->other_inserters, inserter);
 }
 
 static Status
@@ -71,7 +74,7 @@ visit_class(void *context, const Row *row, RowState state)
 
     TRY(locate(search, row, &relation));
     if (state == ROW_ARRIVING)
-        return protect_files(loader->database, &relation);
+        return protect_files(loader->database, &relation, tuple_raw_xmin(row->tuple));
     memcpy(&relation.tuples, row->data + columns->offsets[CLASS_TUPLES], sizeof(relation.tuples));
     TRY(load_name(loader, row, CLASS_NAME, &relation.name));
     TRY(read_options(columns, row, &relation));
@@ -95,7 +98,7 @@ drop_duplicates(Loader *loader, size_t count)
         TRY(contradiction(
             loader->scanner,
             fail(ERR_DAMAGE, "catalog pg_class has two rows for relation \"%s\"", next->name)));
-        TRY(protect_files(database, next));
+        TRY(protect_files(database, next, INVALID_XID));
     }
     return OK;
 }

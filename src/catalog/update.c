@@ -167,13 +167,12 @@ visit_database(void *context, const Row *row, RowState state)
 }
 
 Status
-catalog_update_databases(const CatalogWriter *writer, const Database *database,
-                         const DatabaseUpdate *updates, size_t count, Oldest *oldest)
+catalog_update_databases(const CatalogWriter *writer, const DatabaseUpdate *updates, size_t count,
+                         Oldest *oldest)
 {
     Edit edit = {.updates = updates, .count = count};
     Status status = edit_begin(&edit, writer);
 
-    (void) database;
     if (status == OK)
         status = scan_databases(&edit.scanner, visit_database, &edit);
     return edit_end(&edit, status, "pg_database", oldest);

@@ -138,9 +138,8 @@ update_databases(Statistics *s)
 
     vec_sort(&s->databases, compare_oids);
     TRY(catalog_rows_enter(s->run, s->change, s->readable, PG_DATABASE_OID, &writer));
-    TRY(catalog_rows_leave(s->change,
-                           catalog_update_databases(&writer, s->readable, s->databases.items,
-                                                    s->databases.count, &oldest)));
+    TRY(catalog_rows_leave(s->change, catalog_update_databases(&writer, s->databases.items,
+                                                               s->databases.count, &oldest)));
     TRY(change_flush(s->change));
     return change_advance_oldest(s->change, oldest.xid, oldest.xid_of, oldest.multi,
                                  oldest.multi_of);

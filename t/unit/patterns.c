@@ -33,16 +33,32 @@ test_syntax(void)
         const char *name;
         bool matches;
     } cases[] = {
-        {"abc", "abc", true},         {"ab", "abc", false},
-        {"ABC", "abc", true},         {"ABC", "ABC", false},
-        {"\"ABC\"", "ABC", true},     {"\"A\"B*", "Abc", true},
-        {"a*", "a", true},            {"*c", "abcd", false},
-        {"a?c", "a\xC3\xA9" "c", true}, {"a??c", "a\xC3\xA9" "c", false},
-        {"\"a*\"", "ab", false},      {"\"a*?\"", "a*?", true},
-        {"\"a.b\"", "a.b", true},     {"\"a\"\"b\"", "a\"b", true},
-        {"a\"\"b", "ab", true},       {"a\\*", "a\\b", true},
-        {"a\\", "a\\", true},         {"a$[b]+", "a$[b]+", true},
-        {"a?b", "a\nb", true},        {"", "a", false},
+        {"abc", "abc", true},
+        {"ab", "abc", false},
+        {"ABC", "abc", true},
+        {"ABC", "ABC", false},
+        {"\"ABC\"", "ABC", true},
+        {"\"A\"B*", "Abc", true},
+        {"a*", "a", true},
+        {"*c", "abcd", false},
+        {"a?c",
+         "a\xC3\xA9"
+         "c",
+         true},
+        {"a??c",
+         "a\xC3\xA9"
+         "c",
+         false},
+        {"\"a*\"", "ab", false},
+        {"\"a*?\"", "a*?", true},
+        {"\"a.b\"", "a.b", true},
+        {"\"a\"\"b\"", "a\"b", true},
+        {"a\"\"b", "ab", true},
+        {"a\\*", "a\\b", true},
+        {"a\\", "a\\", true},
+        {"a$[b]+", "a$[b]+", true},
+        {"a?b", "a\nb", true},
+        {"", "a", false},
     };
 
     for (size_t i = 0; i < lengthof(cases); i++)
@@ -58,7 +74,8 @@ test_refused(PatternKind kind, const char *text, const char *why)
     Globs globs;
     Status status = compile(kind, text, &globs);
 
-    ok(status != OK && status->kind == ERR_USAGE && strstr(status->message, why) != NULL, "%s", why);
+    ok(status != OK && status->kind == ERR_USAGE && strstr(status->message, why) != NULL, "%s",
+       why);
     error_free(status);
 }
 
@@ -66,7 +83,8 @@ static bool
 plainly_matches(const char *glob, const char *name)
 {
     if (*glob == '*')
-        return plainly_matches(glob + 1, name) || (*name != '\0' && plainly_matches(glob, name + 1));
+        return plainly_matches(glob + 1, name) ||
+               (*name != '\0' && plainly_matches(glob, name + 1));
     if (*glob == '\0' || *name == '\0')
         return *glob == *name;
     return (*glob == '?' || *glob == *name) && plainly_matches(glob + 1, name + 1);
