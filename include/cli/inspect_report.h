@@ -16,7 +16,7 @@ void inspect_print_csv(const Inspection *inspection, const Options *options);
 /* Parts of the text. */
 void inspect_print_owners(const Inspection *inspection);
 void inspect_print_relations(const Inspection *inspection, size_t count, bool with_members);
-void inspect_print_scan(const Inspection *inspection, size_t count);
+void inspect_print_scan(const Inspection *inspection, size_t count, bool in_full);
 void inspect_print_map(const Inspection *inspection, const RelationUsage *usage);
 
 /* What is said of the holds and the advice. Each returns its lines, and prints only if asked to. */

@@ -36,6 +36,7 @@ typedef enum FileRole
     ROLE_RELATION,
     ROLE_RELATION_PENDING,
     ROLE_ORPHAN,
+    ROLE_ORPHAN_UNDECIDED, /* only where the cluster was not shut down */
     ROLE_ORPHAN_DATABASE,
     ROLE_TEMPORARY_FILE,
     ROLE_TEMPORARY_WAL,

@@ -8,8 +8,6 @@
 #define WORTHWHILE_SHARE 1000
 #define WORTHWHILE_BYTES (16 * MEGABYTE)
 
-#define GAIN_WIDTH 16
-
 static void
 add_since(Paragraph *paragraph, int64_t since)
 {
@@ -30,8 +28,8 @@ print_hold(const Hold *hold, bool print)
 
     if (hold->kind == HOLD_ARCHIVER)
         paragraph_add(&text, "",
-                      *hold->name ? "  the archiver is failing or behind"
-                                  : "  the archiver has no command");
+                      *hold->name ? "  archiver failing or behind"
+                                  : "  archiver without a command");
     else if (hold->kind == HOLD_UNKNOWN)
         paragraph_add(&text, "", "  %s", hold->name);
     else
@@ -93,19 +91,28 @@ inspect_count_advice(const Inspection *inspection)
     return count;
 }
 
-static size_t
-print_step(const Step *step, bool print)
+static ShortText
+gain_text(const Step *step)
 {
     static const char *const bounds[] = {[BOUND_EXACT] = "",
                                          [BOUND_AT_LEAST] = "at least ",
                                          [BOUND_AT_MOST] = "up to ",
                                          [BOUND_ABOUT] = "about "};
-    Paragraph text = {.print = print, .indent = GAIN_WIDTH + 4};
-    char gain[64] = "";
+    ShortText gain = {""};
 
     if (step->bound != BOUND_NONE)
-        snprintf(gain, sizeof(gain), "%s%s", bounds[step->bound], size_text(step->bytes).text);
-    paragraph_add(&text, "", "  %*s  %s", GAIN_WIDTH, gain, step->action);
+        snprintf(gain.text, sizeof(gain.text), "%s%.16s", bounds[step->bound],
+                 size_text(step->bytes).text);
+    return gain;
+}
+
+static size_t
+print_step(const Step *step, size_t gain_width, bool print)
+{
+    Paragraph text = {.print = print, .indent = gain_width + 4};
+
+    paragraph_add(&text, "", "%*s  %s", gain_width > 0 ? (int) gain_width + 2 : 0,
+                  gain_text(step).text, step->action);
 
     /* As a comment, so that the whole line can be copied. */
     if (step->note)
@@ -123,12 +130,22 @@ inspect_print_advice(const Inspection *inspection, size_t count, bool print)
     size_t worthwhile = inspect_count_advice(inspection);
     size_t lines =
         print_heading("What would free space", worthwhile - Min(count, worthwhile), print);
-    size_t shown = 0;
+    size_t gain_width = 0;
 
-    vec_foreach (step, &inspection->advice)
+    /* The first pass measures the column of gains. */
+    for (int pass = 0; pass < 2; pass++)
     {
-        if ((count > worthwhile || is_worthwhile(inspection, step)) && shown++ < count)
-            lines += print_step(step, print);
+        size_t shown = 0;
+
+        vec_foreach (step, &inspection->advice)
+        {
+            if ((count <= worthwhile && !is_worthwhile(inspection, step)) || shown++ >= count)
+                continue;
+            if (pass == 1)
+                lines += print_step(step, gain_width, print);
+            else
+                gain_width = Max(gain_width, strlen(gain_text(step).text));
+        }
     }
     return lines;
 }

@@ -231,17 +231,29 @@ print_scan_sum(const PageCounts *sum, bool checksums)
         puts("checksums are not in use");
 }
 
+/* An empty TOAST table and its index have nothing to tell. */
+static bool
+is_worth_a_row(const Family *family, const RelationUsage *member, bool in_full)
+{
+    const RelationScan *scan = member->scan;
+
+    if (member == family->members || scan->problem)
+        return true;
+    return in_full ? scan->nblocks > 1 || scan->counts.of[LIVE_BYTES] > 0
+                   : member->bytes >= MEGABYTE;
+}
+
 void
-inspect_print_scan(const Inspection *inspection, size_t count)
+inspect_print_scan(const Inspection *inspection, size_t count, bool in_full)
 {
     const Usage *usage = &inspection->survey.usage;
     size_t width = name_width(inspection, count, true, 4 * SIZE_COLUMN + 3 * 6);
     PageCounts sum = {0};
 
     printf("%*s%*s\n", (int) width + SIZE_COLUMN + 3 * 6, "", 3 * SIZE_COLUMN,
-           "------ would be freed by -");
+           "--- would be freed by ---");
     printf("%-*s%*s%6s%6s%6s%*s%*s%*s\n", (int) width, "Pages", SIZE_COLUMN, "size", "live", "dead",
-           "free", SIZE_COLUMN, "truncate", SIZE_COLUMN, "vacuum", SIZE_COLUMN, "packing");
+           "free", SIZE_COLUMN, "truncate", SIZE_COLUMN, "vacuum", SIZE_COLUMN, "compact");
     for (size_t i = 0; i < usage->ranking.count; i++)
     {
         const Family *family = usage->ranking.items[i];
@@ -250,10 +262,8 @@ inspect_print_scan(const Inspection *inspection, size_t count)
         {
             const RelationScan *scan = family->members[m].scan;
 
-            /* An empty TOAST table and its index have nothing to tell. */
             counts_add(&sum, &scan->counts);
-            if (i >= count ||
-                (m > 0 && scan->nblocks <= 1 && scan->counts.of[LIVE_BYTES] == 0 && !scan->problem))
+            if (i >= count || !is_worth_a_row(family, &family->members[m], in_full))
                 continue;
             print_name(m > 0 ? 4 : 2, row_name(inspection, family, &family->members[m]).text,
                        width);

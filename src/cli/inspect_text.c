@@ -3,6 +3,7 @@
 #include "cli/paragraph.h"
 #include "cli/table.h"
 
+#define SCREEN_COLUMNS 80
 #define SCREEN_LINES 23 /* and the prompt */
 #define BAR_WIDTH 24
 #define USUAL_FAMILIES 10
@@ -15,7 +16,8 @@
 typedef struct View
 {
     size_t volumes;
-    size_t bars; /* the smaller categories share a paragraph */
+    size_t bars;
+    size_t categories; /* those without a bar share a paragraph */
     size_t families;
     size_t holds;
     size_t steps;
@@ -73,14 +75,15 @@ print_state(const Inspection *inspection, bool print)
     Paragraph ages = title;
     size_t lines;
 
-    paragraph_add(&title, "", "%s", cluster->path);
     if (version)
-        paragraph_add(&title, ":", "PostgreSQL %u", version->major);
+        paragraph_add(&title, "", "PostgreSQL %u", version->major);
     else
-        paragraph_add(&title, ":", "version unknown");
+        paragraph_add(&title, "", "Version unknown");
     paragraph_add(&title, ",", "%s%s%s",
                   cluster->control_error != OK && !cluster->fenced ? "state " : "",
                   inspection->state, state_words(inspection));
+    if (title.column + 2 + safe_width(cluster->path) < SCREEN_COLUMNS - 1)
+        paragraph_add(&title, ":", "%s", cluster->path);
     lines = paragraph_end(&title);
     if (!inspection->current && print)
         puts("The figures may be behind the WAL, and orphans are only possible.");
@@ -184,8 +187,10 @@ print_bar(const Report *report, Category category)
 }
 
 static size_t
-print_categories(const Report *report, size_t bars, bool print)
+print_categories(const Report *report, const View *view, bool print)
 {
+    size_t bars = Min(view->bars, view->categories);
+    uint64_t unlisted = 0;
     const Tally *total = &report->usage->total;
     Paragraph rest = {.print = print, .indent = 2};
 
@@ -201,12 +206,17 @@ print_categories(const Report *report, size_t bars, bool print)
     {
         Category category = report->order[i];
 
-        if (i >= bars)
+        if (i >= view->categories)
+            unlisted += report->usage->categories[category].bytes;
+        else if (i >= bars)
             paragraph_add(&rest, ",", "%s%s %s", i == bars ? "  " : "", label_of(report, category),
                           size_text(report->usage->categories[category].bytes).text);
         else if (print)
             print_bar(report, category);
     }
+    if (view->categories < report->ncategories)
+        paragraph_add(&rest, ",", "%s%zu more with %s", bars == view->categories ? "  " : "",
+                      report->ncategories - view->categories, size_text(unlisted).text);
     return 1 + bars + (bars < report->ncategories ? paragraph_end(&rest) : 0);
 }
 
@@ -218,8 +228,7 @@ lines_of(const Report *report, const View *view)
 
     return print_state(inspection, false) + 1 + view->volumes +
            (view->volumes < inspection->survey.inventory.volumes.count) +
-           print_categories(report, view->bars, false) +
-           (view->families > 0 ? 1 + view->families : 0) +
+           print_categories(report, view, false) + (view->families > 0 ? 1 + view->families : 0) +
            (view->holds > 0 ? inspect_print_holds(inspection, view->holds, false) : 0) +
            (view->steps > 0 ? inspect_print_advice(inspection, view->steps, false) : 0) +
            (view->spaced ? parts : 0);
@@ -234,12 +243,12 @@ fit_screen(const Report *report, View *view)
     {
         size_t *count;
         size_t least;
-    } cuts[] = {{&view->families, 4}, {&view->steps, 4},    {&view->holds, 3},
-                {&view->families, 3}, {&view->bars, 4},     {&spaced, 0},
-                {&view->volumes, 3},  {&view->bars, 3},     {&view->steps, 3},
-                {&view->holds, 2},    {&view->families, 2}, {&view->steps, 2},
-                {&view->bars, 2},     {&view->families, 1}, {&view->holds, 1},
-                {&view->steps, 1},    {&view->volumes, 1}};
+    } cuts[] = {
+        {&view->families, 4},   {&view->steps, 4},    {&view->holds, 4},   {&view->families, 3},
+        {&view->bars, 4},       {&spaced, 0},         {&view->volumes, 3}, {&view->bars, 3},
+        {&view->steps, 3},      {&view->families, 2}, {&view->holds, 3},   {&view->categories, 9},
+        {&view->steps, 2},      {&view->holds, 2},    {&view->bars, 2},    {&view->families, 1},
+        {&view->categories, 4}, {&view->holds, 1},    {&view->steps, 1},   {&view->volumes, 1}};
     size_t families = view->families;
 
     for (size_t i = 0; i < lengthof(cuts); i++)
@@ -264,7 +273,10 @@ choose_view(const Report *report, const Options *options)
     bool verbose = options->given[OPT_VERBOSE];
     View view = {.volumes = inspection->survey.inventory.volumes.count,
                  .bars = verbose ? report->ncategories : 0,
-                 .families = families_wanted(inspection, options, USUAL_FAMILIES),
+                 .categories = report->ncategories,
+                 .families = families_wanted(
+                     inspection, options,
+                     inspection->scanned && !verbose ? USUAL_SCANNED_FAMILIES : USUAL_FAMILIES),
                  .holds = inspection->holds.count,
                  .steps = verbose ? inspection->advice.count : inspect_count_advice(inspection),
                  .spaced = true};
@@ -345,17 +357,16 @@ inspect_print_text(const Inspection *inspection, const Options *options)
     {
         view = (View){.families = families_wanted(inspection, options, USUAL_FAMILIES),
                       .spaced = true};
-        view.steps =
-            inspection->owners.count > 0 || !inspection->scanned || !options->given[OPT_SCAN]
-                ? 0
-                : inspect_count_advice(inspection);
+        view.steps = inspection->owners.count > 0 || !options->given[OPT_SCAN]
+                         ? 0
+                         : inspect_count_advice(inspection);
     }
     else
     {
         separate(&view);
         print_volumes(&inspection->survey.inventory, view.volumes);
         separate(&view);
-        print_categories(&report, view.bars, true);
+        print_categories(&report, &view, true);
     }
     if (verbose)
         print_files(&report);
@@ -372,10 +383,7 @@ inspect_print_text(const Inspection *inspection, const Options *options)
     if (inspection->scanned && options->given[OPT_SCAN] && report.usage->ranking.count > 0)
     {
         separate(&view);
-        inspect_print_scan(
-            inspection,
-            families_wanted(inspection, options,
-                            focused || verbose ? USUAL_FAMILIES : USUAL_SCANNED_FAMILIES));
+        inspect_print_scan(inspection, view.families, focused || verbose);
     }
     vec_foreach (mapped, &inspection->mapped)
     {

@@ -5,6 +5,7 @@
 
 #include "plan/cuts.h"
 #include "plan/scan.h"
+#include "util/units.h"
 
 /* Half-way to the point where the server stops. */
 #define URGENT_AGE 1000000000
@@ -82,13 +83,6 @@ static PRINTF_LIKE(3, 4) Status add_step(const Adviser *adviser, Step step, cons
 }
 
 static Status
-note_database(const Adviser *adviser, const char *database, Step *step)
-{
-    return database ? GOT(step->note = arena_printf(adviser->arena, "in database %s", database))
-                    : OK;
-}
-
-static Status
 advise_on_hold(const Adviser *adviser, const Hold *hold)
 {
     Step step = {.venue = VENUE_OTHER,
@@ -108,7 +102,7 @@ advise_on_hold(const Adviser *adviser, const Hold *hold)
         case HOLD_SLOT:
             step.topic = "slot";
             step.venue = VENUE_SQL;
-            step.note = "if it is unused";
+            step.note = "if unused";
             step.bound = step.bytes == 0 && hold->dead_tuples > 0 ? BOUND_NONE : step.bound;
             return add_step(adviser, step, "SELECT pg_drop_replication_slot(%s);", literal);
         case HOLD_PREPARED:
@@ -255,7 +249,9 @@ advise_rewrite(const Adviser *adviser, const Family *family)
     /* After a dot, even a keyword is taken as a name. */
     TRY(GOT(schema = sql_identifier(adviser->arena, table->schema, !is_usual)));
     TRY(GOT(name = sql_identifier(adviser->arena, table->name, false)));
-    TRY(note_database(adviser, table->database->name, &step));
+    TRY(GOT(step.note =
+                arena_printf(adviser->arena, "in database %s; needs %s free", table->database->name,
+                             size_text(family->bytes - step.bytes).text)));
     return add_step(adviser, step, "VACUUM FULL %s.%s;", schema, name);
 }
 
@@ -296,7 +292,7 @@ advise_on_tables(const Adviser *adviser)
                    .urgent = true,
                    .note = "against wraparound"};
     Step scan = {
-        .topic = "scan", .venue = VENUE_SHELL, .bound = BOUND_NONE, .note = "finds dead rows"};
+        .topic = "scan", .venue = VENUE_SHELL, .bound = BOUND_NONE, .note = "to find more"};
 
     if (adviser->input->oldest_age >= URGENT_AGE)
         TRY(add_step(adviser, freeze, "pg_reltool vacuum --freeze %s", adviser->directory));
