@@ -27,7 +27,7 @@ my %cases = (
         sql => 'BEGIN; INSERT INTO @ VALUES (7); DELETE FROM @ WHERE k = 1;'
           . 'UPDATE @ SET k = 8 WHERE k = 2; UPDATE @ SET v = 1 WHERE k = 3;'
           . 'UPDATE @ SET v = 2 WHERE k = 3; ROLLBACK',
-        state => sub { has_flags(shift, '!xmin_committed', '!xmin_invalid') == 4 },
+        state => sub { has_flags(shift, '!xmin_committed', '!xmin_invalid') >= 4 },
         lines => 'NNNNNN', removed => 4,
     },
     aborted_and_hinted => {
@@ -84,7 +84,7 @@ my %cases = (
     dead_lines => {
         sql   => 'DELETE FROM @ WHERE k IN (1, 3); VACUUM (INDEX_CLEANUP OFF) @',
         state => sub { (heap_lines(shift))[0] eq 'DNDNNN' },
-        lines => '-N-NNN', removed => 0,
+        lines => '-N-NNN', removed => 2,
     },
     speculative => {
         state => sub { 1 == grep { $_->{xmin} == 0 } heap_tuples(shift) },

@@ -110,6 +110,11 @@ subtest 'indexes that cannot be cleaned, or need not be' => sub {
     is_deeply [ heap_lines($cluster->relation_path('t131_129')) ], [qw(D D)],
       'under an unknown index, dead line pointers stay, and only blocks without any are cut';
     is relation_in($result, 't131_127')->{bytes_after}, 4 * 8192, 'an index that is not ready is ignored';
+
+    $cluster->start->psql('INSERT INTO t131_129 VALUES (3); DELETE FROM t131_129');
+    my @runs = map { $cluster->stop->reltool_json(qw(vacuum -t t131_129 --invalidate-indexes), @{$_}) } ['-n'], [];
+    is_deeply [ map { @{ relation_in($_, 't131_129') }{qw(tuples_removed bytes_after)} } @runs ], [ 3, 0, 3, 0 ],
+      'without that index they go, and each row is counted once';
 };
 
 # Holes stand in for the gigabytes: the server takes them for new pages, and inserts after them.

@@ -5,7 +5,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use Reltool::Heap qw(heap_digest vacuumed_by_server same_as_server);
+use Reltool::Heap qw(files_digest heap_digest vacuumed_by_server same_as_server);
 use Reltool::Test;
 use Test::More;
 
@@ -84,7 +84,7 @@ subtest 'memory and workers' => sub {
         CREATE INDEX wide_few ON wide ((k % 7));
         DELETE FROM wide WHERE k % 2 = 0 OR k > 160000;
         SQL
-    $source->relation_path('wide');
+    $source->relation_path($_) for qw(wide wide_k wide_few);
     my $before  = snapshot($source->stop, tables => ['wide']);
     my $cluster = $source->copy;
     my (%digests, %tables);
@@ -107,9 +107,10 @@ subtest 'memory and workers' => sub {
 
     my $file = $source->relation_path('wide');
     $source->patch_page($file, 4000, sub { substr $_, 12, 2, pack 'S', 1 });
-    my $files = $source->fingerprint;
+    my @files = map { $source->relation_path($_) } qw(wide wide_k wide_few);
+    my $files = files_digest(@files);
     exits $source->reltool(qw(vacuum -t wide -j4 -m64kB)), 2, 'damage that only a later round reaches';
-    is_deeply $source->fingerprint, $files, 'is found before the first change';
+    is files_digest(@files), $files, 'is found before the first change';
 };
 
 done_testing;

@@ -16,7 +16,7 @@ my %file;
 sub create_tables {
     my ($prepare, @tables) = @_;
     $cluster->psql(join q{}, map { <<~"SQL" . $prepare =~ s/@/$_/gr } @tables);
-        CREATE TABLE $_ (k int PRIMARY KEY, v int, pad char(160)) WITH (fillfactor = 10);
+        CREATE TABLE $_ (k int PRIMARY KEY, v int, pad char(140)) WITH (fillfactor = 10);
         INSERT INTO $_ SELECT g, 0, '' FROM generate_series(0, 159) g;
         SQL
     my %paths = $cluster->psql(<<~'SQL') =~ /^(.*)\|(.*)$/mg;
@@ -24,6 +24,11 @@ sub create_tables {
         SQL
     %file = map { $_ => $cluster->path($paths{$_}) } keys %paths;
     return;
+}
+
+sub skip_reason {
+    my ($result, $table) = @_;
+    return (relation_in($result, $table, 'skipped') // {})->{reason} // 'not skipped';
 }
 
 sub patch_tuple {
@@ -78,7 +83,7 @@ subtest 'damaged heaps' => sub {
     exits $result, 2;
     for my $table (@damaged) {
         my $reason = $damage{$table}[1] =~ s/@/$file{$table} =~ s{.*\/data\/}{}r/er;
-        like relation_in($result, $table, 'skipped')->{reason}, qr/$reason/, "$table is skipped";
+        like skip_reason($result, $table), qr/$reason/, "$table is skipped";
         is files_digest(@file{ $table, "${table}_pkey" }), $digest{$table}, 'and unchanged';
     }
     is relation_in($result, 'sound')->{tuples_removed}, 41, 'the rest goes on';
@@ -134,7 +139,7 @@ subtest 'a missing page of pg_xact' => sub {
     write_file($log, q{});
     my $result = $cluster->reltool_json(qw(vacuum --wal=skip -d postgres -t unhinted -t hinted));
     exits $result, 2;
-    like relation_in($result, 'unhinted', 'skipped')->{reason}, qr{block \d+: .*pg_xact/0000", block 0},
+    like skip_reason($result, 'unhinted'), qr{block \d+: .*pg_xact/0000", block 0},
       'is damage, and never means "aborted"';
     is files_digest($file{unhinted}), $files, 'the table is unchanged';
     is relation_in($result, 'hinted')->{tuples_removed}, 40, 'one with hint bits does not need it';

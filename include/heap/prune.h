@@ -22,11 +22,12 @@ typedef struct PageSummary
     uint32_t dead_bytes;
     uint32_t free_bytes; /* for one more tuple; on a new page, all but a header */
     uint32_t lines_in_use;
-    uint8_t map_bits; /* the most that the visibility map may say of it */
+    uint32_t dead_lines_found; /* all that is left of rows that a query has pruned */
+    uint8_t map_bits;          /* the most that the visibility map may say of it */
 
     /* What vacuum does */
     bool changes; /* false if the page is not worth writing; it then stays exactly as it is */
-    uint32_t tuples_removed;
+    uint32_t tuples_removed; /* with dead_lines_found, if those are freed */
     uint32_t tuples_frozen;
     uint32_t dead_lines; /* that indexes may point at, and that lead to no tuple after pruning */
 

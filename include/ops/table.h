@@ -44,13 +44,15 @@ typedef struct TableOutcome
     uint64_t tuples_kept;
     VEC(uint64_t) kept_by_holder; /* by the holder's number in Transactions; may be shorter */
     uint64_t dead_lines_kept;     /* because some index could not be cleaned */
+    uint64_t dead_lines_old; /* those of them that were dead before, so not in tuples_removed */
     uint64_t index_passes;
     uint64_t tid_store_peak_bytes;
     unsigned map_pages_rebuilt;   /* found damaged */
     VEC(IndexOutcome) indexes;    /* the ready ones */
     const Relation *failed_index; /* the one that a local error came from, or NULL */
 
-    /* For pg_class, after success. */
+    /* For pg_class, after success. Truncation sets only the two counts of blocks, and only if it
+     * cut. */
     double live_tuples;
     BlockNumber all_visible_blocks;
     BlockNumber all_frozen_blocks;

@@ -39,6 +39,9 @@ typedef struct HeapScan
 MUST_USE Status scan_create(HeapScan *scan, TableWork *work, BlockNumber window_blocks);
 void scan_free(HeapScan *scan);
 
+/* Until this is called, once the tail is known, no block is skipped. */
+MUST_USE Status scan_choose_skipping(HeapScan *scan);
+
 /* Makes the start of "range", which begins a window, the current stride. */
 MUST_USE Status scan_load_stride(HeapScan *scan, BlockRange range);
 
@@ -83,6 +86,7 @@ typedef struct HeapTotals
     uint64_t tuples_frozen;
     uint64_t tuples_kept;
     uint64_t dead_lines;
+    uint64_t dead_lines_found;
     Unfrozen unfrozen;
 } HeapTotals;
 

@@ -247,6 +247,7 @@ settle_lines(Pruning *p)
 
         if (plan->lines[number].state == LP_DEAD)
             plan->dead[summary->dead_lines++] = number;
+        summary->dead_lines_found += line.state == LP_DEAD;
         p->lines_change |= state != line.state;
         if (state == LP_NORMAL)
         {
@@ -260,6 +261,8 @@ settle_lines(Pruning *p)
         }
     }
     summary->tuples_removed = summary->live_tuples + summary->dead_tuples - summary->tuples_left;
+    if (p->rules->free_dead_lines)
+        summary->tuples_removed += summary->dead_lines_found;
 
     /* Like the server, leave one: to it, a page with none has never been used. */
     plan->nlines_after = plan->nlines;

@@ -63,7 +63,10 @@ give_up(Run *run, Relation *index)
     return OK;
 }
 
-/* A dry run's first pass changed nothing, so its second counts everything again. */
+/*
+ * The second pass frees the line pointers of the tuples that the first has counted. A dry run's
+ * first pass changed nothing, so its second counts everything again.
+ */
 static Status
 vacuum_again(const Run *run, Task *task)
 {
@@ -74,7 +77,8 @@ vacuum_again(const Run *run, Task *task)
     if (!run->request->change.dry_run)
     {
         task->outcome.blocks_before = first.blocks_before;
-        task->outcome.tuples_removed += first.tuples_removed;
+        task->outcome.tuples_removed =
+            first.tuples_removed + (task->error == OK ? first.dead_lines_old : 0);
         task->outcome.tuples_frozen += first.tuples_frozen;
     }
     table_outcome_free(&first);

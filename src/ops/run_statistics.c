@@ -58,12 +58,12 @@ add_task(Statistics *s, const Task *task)
     const TableOutcome *outcome = &task->outcome;
     ClassUpdate heap = only_pages(task->heap->oid, outcome->blocks_after);
 
+    heap.all_visible = outcome->all_visible_blocks;
+    heap.all_frozen = outcome->all_frozen_blocks;
     if (!s->run->command->cleans)
         return outcome->blocks_after < outcome->blocks_before ? vec_push(&s->classes, heap) : OK;
 
     heap.tuples = (float) outcome->live_tuples;
-    heap.all_visible = outcome->all_visible_blocks;
-    heap.all_frozen = outcome->all_frozen_blocks;
     heap.min_multi = outcome->min_multi;
     if (s->changed_pages || s->run->request->freeze ||
         outcome->frozen_xid - task->heap->frozen_xid >= XIDS_WORTH_A_WRITE)

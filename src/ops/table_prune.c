@@ -44,6 +44,7 @@ add_totals(HeapTotals *sum, const HeapTotals *part)
     sum->tuples_frozen += part->tuples_frozen;
     sum->tuples_kept += part->tuples_kept;
     sum->dead_lines += part->dead_lines;
+    sum->dead_lines_found += part->dead_lines_found;
     unfrozen_merge(&sum->unfrozen, part->unfrozen);
 }
 
@@ -96,6 +97,7 @@ prune_page(void *context, ScanWorker *worker, BlockNumber block, const uint8_t *
                                                   .tuples_frozen = summary->tuples_frozen,
                                                   .tuples_kept = summary->tuples_kept,
                                                   .dead_lines = summary->dead_lines,
+                                                  .dead_lines_found = summary->dead_lines_found,
                                                   .unfrozen = summary->unfrozen});
     return OK;
 }

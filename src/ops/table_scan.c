@@ -3,7 +3,7 @@
 /* The crew is synced once for each stride: 2 GB of 8 kB pages. */
 #define STRIDE_WINDOWS 2048
 
-/* The server skips no shorter run, so it counts the rows of a smaller table exactly. */
+/* Skipping fewer saves little, and costs the exact count of rows and the proof of their age. */
 #define MIN_BLOCKS_TO_SKIP 32
 
 /* Reading over a gap this short costs less than another system call, or another disk request. */
@@ -11,15 +11,6 @@
 #define PREFETCH_GAP 32
 
 #define NEVER_SKIP 0xFF
-
-static uint8_t
-bits_to_skip(const TableWork *work)
-{
-    if (work->job->request->disable_page_skipping ||
-        work->forks[MAIN_FORK].nblocks <= MIN_BLOCKS_TO_SKIP)
-        return NEVER_SKIP;
-    return work->rules.freeze ? VM_BOTH : VM_ALL_VISIBLE;
-}
 
 Status
 scan_create(HeapScan *scan, TableWork *work, BlockNumber window_blocks)
@@ -32,7 +23,7 @@ scan_create(HeapScan *scan, TableWork *work, BlockNumber window_blocks)
     *scan = (HeapScan){.work = work,
                        .window_blocks = window_blocks,
                        .stride_blocks = Min(window_blocks * STRIDE_WINDOWS, nblocks),
-                       .skip_bits = bits_to_skip(work)};
+                       .skip_bits = NEVER_SKIP};
     TRY(ALLOC(scan->bits, scan->stride_blocks));
     TRY(ALLOC(scan->workers, crew->count));
     for (unsigned i = 0; i < crew->count; i++)
@@ -58,6 +49,28 @@ scan_free(HeapScan *scan)
     free(scan->workers);
     free(scan->bits);
     vec_free(&scan->windows);
+}
+
+Status
+scan_choose_skipping(HeapScan *scan)
+{
+    TableWork *work = scan->work;
+    uint8_t wanted = work->rules.freeze ? VM_BOTH : VM_ALL_VISIBLE;
+    BlockNumber skippable = 0;
+
+    if (work->job->request->disable_page_skipping)
+        return OK;
+    for (BlockNumber first = 0, count; first < work->tail.first && skippable < MIN_BLOCKS_TO_SKIP;
+         first += count)
+    {
+        count = Min(scan->stride_blocks, work->tail.first - first);
+        TRY(vm_read(&work->vm, (BlockRange){first, first + count}, scan->bits));
+        for (BlockNumber i = 0; i < count; i++)
+            skippable += (scan->bits[i] & wanted) == wanted;
+    }
+    if (skippable >= MIN_BLOCKS_TO_SKIP)
+        scan->skip_bits = wanted;
+    return OK;
 }
 
 /* Takes the next blocks to read off the front of "rest", with gaps of up to "gap" among them. */

@@ -31,11 +31,10 @@ truncate_phases(TableWork *work)
                        work->monitor, &work->tail));
     TRY(monitor_advance(work->monitor,
                         (uint64_t) work->tail.first * work->rules.layout->block_size));
+    if (work->tail.first == heap->nblocks)
+        return OK;
     TRY(table_open_maps(work));
-    if (work->tail.first < heap->nblocks)
-        TRY(table_cut_tail(work));
-
-    work->outcome->live_tuples = work->tail.first == 0 ? 0 : work->job->heap->tuples;
+    TRY(table_cut_tail(work));
     return count_map_bits(work);
 }
 

@@ -77,18 +77,27 @@ remove_dead_tuples(Vacuum *v)
     return table_pass_over_indexes(v->work);
 }
 
-/* As the server does: skipped pages are taken to be as dense as pg_class says the table was. */
+/*
+ * As the server does: skipped pages are taken to be as dense as pg_class says the table was, and
+ * too small a sample changes nothing. Unlike there, a cut always counts.
+ */
 static double
-estimate_rows(const Relation *heap, BlockNumber total, BlockNumber read, uint64_t rows)
+estimate_rows(const Vacuum *v)
 {
+    const Relation *heap = v->work->job->heap;
+    BlockNumber total = v->work->outcome->blocks_before;
+    BlockNumber cut = total - v->work->outcome->blocks_after;
+    BlockNumber read = v->totals.blocks_read + cut;
+    double rows = (double) v->totals.rows;
+
     if (read >= total)
-        return (double) rows;
-    if (read <= 1 || (heap->pages == total && read < total * 0.02))
+        return rows;
+    if (cut == 0 && (read <= 1 || (heap->pages == total && read < total * 0.02)))
         return heap->tuples;
 
     bool known = heap->tuples >= 0 && heap->pages > 0;
-    double density = known ? (double) heap->tuples / heap->pages : (double) rows / read;
-    double estimate = (double) rows + density * (total - read);
+    double density = known ? (double) heap->tuples / heap->pages : rows / read;
+    double estimate = rows + density * (total - read);
 
     return estimate < 0x1p53 ? (double) (uint64_t) (estimate + 0.5) : estimate;
 }
@@ -98,12 +107,10 @@ conclude(const Vacuum *v)
 {
     const TableWork *work = v->work;
     TableOutcome *outcome = work->outcome;
-    BlockNumber tail_blocks = outcome->blocks_before - outcome->blocks_after;
     Unfrozen oldest = {work->rules.horizon,
                        transactions_oldest_multi(work->job->transactions, NULL)};
 
-    outcome->live_tuples = estimate_rows(work->job->heap, outcome->blocks_before,
-                                         v->totals.blocks_read + tail_blocks, v->totals.rows);
+    outcome->live_tuples = estimate_rows(v);
     if (work->skipped_unfrozen)
         return;
     unfrozen_merge(&oldest, v->totals.unfrozen);
@@ -119,6 +126,7 @@ run_phases(Vacuum *v)
     TRY(table_find_indexes(work));
     TRY(prepare(v));
     TRY(find_tail(v));
+    TRY(scan_choose_skipping(&v->scan));
 
     Status status = remove_dead_tuples(v);
     if (status != OK && status->kind == ERR_STOPPED && v->totals.blocks_read > 0)
@@ -140,7 +148,11 @@ vacuum_phases(TableWork *work)
     outcome->tuples_removed += v.totals.tuples_removed;
     outcome->tuples_frozen = v.totals.tuples_frozen;
     outcome->tuples_kept = v.totals.tuples_kept;
-    outcome->dead_lines_kept = work->rules.free_dead_lines ? 0 : v.totals.dead_lines;
+    if (!work->rules.free_dead_lines)
+    {
+        outcome->dead_lines_kept = v.totals.dead_lines;
+        outcome->dead_lines_old = v.totals.dead_lines_found;
+    }
     if (v.dead)
     {
         outcome->tid_store_peak_bytes = tidstore_peak_bytes(v.dead);

@@ -143,7 +143,7 @@ test_plain_tuples(void)
     add_tuple(INVALID_XID, INVALID_XID, 0, false);
     put_u16(page + PD_FLAGS, PD_PAGE_FULL);
     is_str(outcome(), "-N-N", "dead lines are freed, and the array is trimmed");
-    is_int(plan.summary.tuples_removed, 3, "tuples removed");
+    is_int(plan.summary.tuples_removed, 4, "tuples removed, with one that was pruned before");
     is_int(plan.summary.dead_lines, 4, "lines for the indexes");
     is_int(page_flags(pruned), PD_HAS_FREE_LINES | PD_ALL_VISIBLE, "flags");
     is_int(plan.summary.map_bits_after, VM_BOTH, "a page that is written is frozen");
