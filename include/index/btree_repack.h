@@ -1,0 +1,48 @@
+/* Building a B-tree anew, bottom-up, from its own chain of leaves. No key is ever compared. */
+#ifndef INDEX_BTREE_REPACK_H
+#define INDEX_BTREE_REPACK_H
+
+#include "index/index.h"
+
+#define MAX_INDEX_COLUMNS 32
+
+typedef struct IndexColumn
+{
+    int16_t length;    /* attlen */
+    uint8_t alignment; /* in bytes */
+
+    /* Its operator class is a built-in one for which different bytes mean different values. */
+    bool differs_by_bytes;
+} IndexColumn;
+
+/* What the catalogs say of a B-tree. */
+typedef struct BtreeRecipe
+{
+    unsigned fillfactor; /* percent */
+    bool deduplicate;    /* as the server's own build would: not unique, and not turned off */
+    unsigned ncolumns;
+    unsigned nkeys;
+    IndexColumn columns[MAX_INDEX_COLUMNS];
+} BtreeRecipe;
+
+typedef struct Repack
+{
+    const IndexPass *pass; /* only read through; the monitor is obeyed */
+    const BtreeRecipe *recipe;
+    void *context;
+
+    /* Takes each page of the new tree once, in any order, without LSN or checksum. NULL: only
+     * count. */
+    Status (*write)(void *context, BlockNumber block, const uint8_t *page);
+
+    /* For a forecast: sets is_dead[i] for each entry to be left out. NULL: there is none. */
+    void (*filter)(void *context, const Tid *tids, size_t count, bool *is_dead);
+} Repack;
+
+/*
+ * The old tree may be remapped and not yet settled. ERR_UNSUPPORTED, with the reason, for one that
+ * cannot be repacked. *nblocks counts the metapage.
+ */
+MUST_USE Status btree_repack(const Repack *repack, BlockNumber *nblocks, uint64_t *entries);
+
+#endif
