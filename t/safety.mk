@@ -8,7 +8,7 @@ $(PRELOADS): .build/%.so: t/preload/%.c t/shim/shim.h
 	@mkdir -p $(@D)
 	$(CC) $(BASE_FLAGS) -O2 -g -U_FORTIFY_SOURCE -fPIC -fvisibility=hidden -shared -o $@ $< -ldl
 
-check: $(PRELOADS)
+test-programs: $(PRELOADS)
 
 kills: ## kill runs, resume and undo at every write and sync, in many settings
 	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_kill*.t)" PROVE_FLAGS=-v

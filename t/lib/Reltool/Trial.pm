@@ -243,7 +243,8 @@ sub at_every_call {
     my ($self, %loop) = @_;
     my ($n, @flaws) = (0);
     while (1) {
-        my $result = $self->restore($loop{start})->run(@{ $loop{command} }, { shim => $loop{shim}->(++$n) });
+        my $shim = { no_sync => 1, %{ $loop{shim}->(++$n) } };
+ my $result = $self->restore($loop{start})->run(@{ $loop{command} }, { shim => $shim });
         my $hit    = $result->{hit} or last;
         my $where  = "$hit->{kind} $n (" . ($hit->{path} =~ s{.*/data/}{}r) . ')';
         push @flaws, map { "$where: $_" } $loop{verdict}->($result);
