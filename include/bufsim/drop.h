@@ -82,6 +82,13 @@ typedef struct DropCounts
     uint64_t by_lookup;
 } DropCounts;
 
+typedef enum Pause
+{
+    PAUSE_AFTER_LOOK, /* without the lock */
+    PAUSE_BEFORE_DISCARD,
+    PAUSE_FOR_PIN /* the drop cannot go on by itself */
+} Pause;
+
 typedef struct Dropper
 {
     DropMethod method;
@@ -89,11 +96,8 @@ typedef struct Dropper
     Pool *local;  /* may be NULL if no relation is temporary */
     DropCounts counts;
 
-    /*
-     * If set, called wherever another backend could get in between two steps, with no lock held.
-     * With "blocked", the drop is waiting for a pin and cannot go on by itself.
-     */
-    void (*pause)(void *context, BufferId buffer, bool blocked);
+    /* If set, called wherever another backend could get in between two steps. No lock is held. */
+    void (*pause)(void *context, BufferId buffer, Pause pause);
     void *pause_context;
 } Dropper;
 

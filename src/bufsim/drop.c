@@ -47,11 +47,11 @@ matches(const Dropper *dropper, const Quarry *quarry, PageTag tag)
 }
 
 static void
-let_others_run(const Dropper *dropper, const Quarry *quarry, BufferId buffer, bool blocked)
+let_others_run(const Dropper *dropper, const Quarry *quarry, BufferId buffer, Pause pause)
 {
     if (dropper->pause && !quarry->local)
-        dropper->pause(dropper->pause_context, buffer, blocked);
-    else if (blocked)
+        dropper->pause(dropper->pause_context, buffer, pause);
+    else if (pause == PAUSE_FOR_PIN)
         sched_yield();
 }
 
@@ -74,7 +74,8 @@ discard(Dropper *dropper, const Quarry *quarry, BufferId buffer, PageTag tag)
 {
     for (DiscardResult result = DISCARD_CHANGED;;)
     {
-        let_others_run(dropper, quarry, buffer, result == DISCARD_PINNED);
+        let_others_run(dropper, quarry, buffer,
+                       result == DISCARD_PINNED ? PAUSE_FOR_PIN : PAUSE_BEFORE_DISCARD);
         result = pool_discard(quarry->pool, buffer, tag);
         dropper->counts.header_locks++;
         dropper->counts.buffers_dropped += result == DISCARDED;
@@ -92,7 +93,7 @@ drop_candidate(Dropper *dropper, const Quarry *quarry, BufferId buffer)
 {
     PageTag tag;
 
-    let_others_run(dropper, quarry, buffer, false);
+    let_others_run(dropper, quarry, buffer, PAUSE_AFTER_LOOK);
     if (look_locked(dropper, quarry, buffer, &tag) &&
         (dropper->method.fault == FAULT_NO_RECHECK || matches(dropper, quarry, tag)))
         discard(dropper, quarry, buffer, tag);

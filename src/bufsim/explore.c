@@ -176,17 +176,17 @@ step_a_backend(Play *play, BufferId in_question)
 
 /* Mostly nothing or a few steps, but now and then enough for the clock to go all the way round. */
 static void
-let_backends_run(void *context, BufferId buffer, bool blocked)
+let_backends_run(void *context, BufferId buffer, Pause pause)
 {
+    static const char *const deeds[] = {[PAUSE_AFTER_LOOK] = "finds, without the lock,",
+                                        [PAUSE_BEFORE_DISCARD] = "has locked and unlocked",
+                                        [PAUSE_FOR_PIN] = "waits for a pin on"};
     Play *play = context;
     uint32_t most = dice_one_in(&play->dice, 12) ? 8 * play->scenario.nbuffers : 6;
 
-    if (buffer != NO_BUFFER)
-        narrate(play,
-                blocked ? "  the drop waits for a pin on buffer %u"
-                        : "  the drop is about to lock buffer %u",
-                buffer + 1);
-    for (uint32_t steps = dice_below(&play->dice, most) + blocked; steps > 0; steps--)
+    narrate(play, "  the drop %s buffer %u", deeds[pause], buffer + 1);
+    for (uint32_t steps = dice_below(&play->dice, most) + (pause == PAUSE_FOR_PIN); steps > 0;
+         steps--)
         step_a_backend(play, buffer);
 }
 
