@@ -164,8 +164,8 @@ time_allocations(Pool *pool, int fd, uint32_t *next_page, const char *name)
         for (uint32_t n = 0; n < ALLOCATIONS; n++)
         {
             allocate(pool, backend_page((*next_page)++));
-            if (fd >= 0 &&
-                pread(fd, block, BLOCK_SIZE, (off_t) (*next_page % FILE_BLOCKS) * BLOCK_SIZE) != BLOCK_SIZE)
+            if (fd >= 0 && pread(fd, block, BLOCK_SIZE,
+                                 (off_t) (*next_page % FILE_BLOCKS) * BLOCK_SIZE) != BLOCK_SIZE)
                 return fail_errno(ERR_READ, "could not read the scratch file");
         }
         double elapsed = monotonic_seconds() - began;

@@ -10,7 +10,7 @@
 #include "cli/process.h"
 #include "cli/progress.h"
 
-#pragma weak inspect_command
+static const Command *const commands[] = {&inspect_command, &vacuum_command, &truncate_command, &status_command, &resume_command, &undo_command, &simulate_command, NULL};
 
 static ProgressStyle
 progress_style(const Options *options)
@@ -72,7 +72,7 @@ refuse_usage(const Command *command, const Options *options, Status error)
 }
 
 static ExitStatus
-describe(const Command *const *commands, const Command *command, const Options *options)
+describe(const Command *command, const Options *options)
 {
     if (!options->given[OPT_HELP])
         puts(PROGRAM_NAME " " PROGRAM_VERSION);
@@ -86,13 +86,6 @@ describe(const Command *const *commands, const Command *command, const Options *
 int
 main(int argc, char **argv)
 {
-    const Command *all[] = {&inspect_command, &vacuum_command, &truncate_command, &status_command,
-                            &resume_command,  &undo_command,   &simulate_command};
-    const Command *commands[8] = {0};
-    for (size_t i = 0, n = 0; i < lengthof(all); i++)
-        if (all[i])
-            commands[n++] = all[i];
-
     Options options = options_default();
     const Command *command = NULL;
     Status error = process_prepare();
@@ -103,7 +96,7 @@ main(int argc, char **argv)
     if (error != OK)
         status = refuse_usage(command, &options, error);
     else if (!command || options.given[OPT_HELP] || options.given[OPT_VERSION])
-        status = describe(commands, command, &options);
+        status = describe(command, &options);
     else
         status = run(command, &options);
     options_free(&options);

@@ -201,7 +201,7 @@ print_verdict(const RunReport *report, FILE *out)
     const RunResult *result = report->result;
 
     if (result->command && strcmp(result->command, report->command) != 0)
-        print_safe(out, "The run to %s was a \"%s\".\n", report->command, result->command);
+        print_safe(out, "The original run was \"%s\".\n", result->command);
     if (report->dry_run)
         fputs("This was a dry run: nothing was changed.\n", out);
     else
