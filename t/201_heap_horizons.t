@@ -11,9 +11,9 @@ use Test::More;
 
 sub create_tables {
     my @names = @_;
-    return join q{},
-      map { "CREATE TABLE $_ (k int PRIMARY KEY, v int); INSERT INTO $_ SELECT generate_series(1, 6);" }
-      @names;
+    return join q{}, map {
+        "CREATE TABLE $_ (k int PRIMARY KEY, v int); INSERT INTO $_ SELECT generate_series(1, 6);"
+    } @names;
 }
 
 sub counts {
@@ -24,8 +24,10 @@ sub counts {
 
 sub holders {
     my ($result) = @_;
-    return { map { ("$_->{kind} $_->{name}" => $_->{tuples_kept}) }
-          grep { $_->{tuples_kept} } @{ $result->{json}{holders} } };
+    return {
+        map  { ("$_->{kind} $_->{name}" => $_->{tuples_kept}) }
+        grep { $_->{tuples_kept} } @{ $result->{json}{holders} }
+    };
 }
 
 subtest 'prepared transactions' => sub {
@@ -71,7 +73,8 @@ subtest 'prepared transactions' => sub {
     is counts($result, 'elsewhere'), '1 removed, 0 kept', 'another database is not held back';
     is counts($result, 'written'),   '2 removed, 0 kept', 'only the aborted subtransaction goes';
     is counts($result, 'coarse'),    '2 removed, 0 kept', 'a recently dead tuple before a dead one';
-    is_deeply holders($result), { 'prepared transaction first' => 4, 'prepared transaction second' => 1 },
+    is_deeply holders($result),
+      { 'prepared transaction first' => 4, 'prepared transaction second' => 1 },
       'the report says which keeps how many';
     same_as_server($cluster, $server, $_) for @tables;
 
@@ -86,7 +89,8 @@ subtest 'prepared transactions' => sub {
       qr/could not obtain lock/, 'the prepared row lock still holds';
     $cluster->psql(q{ROLLBACK PREPARED 'first'; ROLLBACK PREPARED 'second'});
     is $cluster->psql('SELECT count(*), count(v) FROM written UNION ALL '
-          . 'SELECT count(*), count(v) FROM lone_updater'), "6|0\n6|0", 'a rollback restores the rows';
+          . 'SELECT count(*), count(v) FROM lone_updater'), "6|0\n6|0",
+      'a rollback restores the rows';
     $result = $cluster->stop->reltool_json('vacuum', '-t', 'deleted');
     is counts($result, 'deleted'), '3 removed, 0 kept', 'and lets the kept ones go';
 };
@@ -127,8 +131,10 @@ subtest 'vacuum_defer_cleanup_age' => sub {
     my ($server) = grep { $_->major <= 15 } reverse installed_servers();
     plan skip_all => 'needs PostgreSQL 15 or older' if !$server;
 
-    my $cluster = Reltool::Cluster->new(server => $server, conf => { vacuum_defer_cleanup_age => 2 });
-    $cluster->start->psql(create_tables('deferred') . join q{}, map { "DELETE FROM deferred WHERE k = $_;" } 1 .. 5);
+    my $cluster =
+      Reltool::Cluster->new(server => $server, conf => { vacuum_defer_cleanup_age => 2 });
+    $cluster->start->psql(create_tables('deferred') . join q{},
+        map { "DELETE FROM deferred WHERE k = $_;" } 1 .. 5);
     $cluster->relation_path('deferred');
     my $copy   = vacuumed_by_server($cluster->stop, 'deferred');
     my $result = $cluster->reltool_json('vacuum', '-t', 'deferred');

@@ -32,7 +32,8 @@ sub leap_to {
 
 sub class_ages {
     my ($cluster, $table) = @_;
-    my $row = $cluster->start->psql("SELECT relfrozenxid, relminmxid FROM pg_class WHERE relname = '$table'");
+    my $row = $cluster->start->psql(
+        "SELECT relfrozenxid, relminmxid FROM pg_class WHERE relname = '$table'");
     $cluster->stop;
     return [ split /\|/, $row ];
 }
@@ -44,13 +45,11 @@ subtest 'only as far as proven' => sub {
         INSERT INTO t SELECT g, '' FROM generate_series(0, 159) g;
         BEGIN; SELECT FROM t WHERE k = 0 FOR KEY SHARE; SAVEPOINT a; SELECT FROM t WHERE k = 0 FOR UPDATE; COMMIT;
         SQL
-
-    # A running locker keeps newer servers from freezing the page that they mark all-visible.
     $cluster->psql('VACUUM t; SELECT txid_current(); DELETE FROM t WHERE k = 80');
     my $file = $cluster->relation_path('t');
     my $ages = class_ages($cluster->stop, 't');
     my $xmin = (heap_tuples($file))[-1]{xmin};
-    is has_flags($file, '!frozen') >= 156, 1, 'the rows are not frozen';
+    cmp_ok has_flags($file, '!frozen'), '>=', 156, 'the rows are not frozen';
     my $before = snapshot($cluster, tables => ['t']);
 
     my $result = $cluster->reltool_json(qw(vacuum -t t));
@@ -63,16 +62,21 @@ subtest 'only as far as proven' => sub {
 
     my ($horizon, $oldest) = (next_xid($cluster), oldest($cluster, 'XID'));
     exits $cluster->reltool(qw(vacuum -t t --freeze)), 0;
-    is_deeply [ has_flags($file, '!frozen'), has_flags($file, 'multi'), visibility_bits($file) ], [ 0, 0, '3' x 40 ],
+    is_deeply [ has_flags($file, '!frozen'), has_flags($file, 'multi'), visibility_bits($file) ],
+      [ 0, 0, '3' x 40 ],
       '--freeze takes every page';
     is_deeply class_ages($cluster, 't'), [ $horizon, 2 ], 'and proves the horizon';
     is oldest($cluster, 'XID'), $oldest, 'one table does not advance the cluster';
 
     $horizon = next_xid($cluster);
     exits $cluster->reltool(qw(vacuum --freeze)), 0;
-    is_deeply [ oldest($cluster, 'XID'), oldest($cluster, 'MultiXid') ], [ $horizon, 2 ], 'all of them do';
-    judge_ok $cluster, $before, 'the judge finds nothing wrong', catalogs => 1, databases => ['postgres'];
-    is $cluster->start->psql('SELECT DISTINCT datfrozenxid::text, datminmxid::text FROM pg_database'), "$horizon|2",
+    is_deeply [ oldest($cluster, 'XID'), oldest($cluster, 'MultiXid') ], [ $horizon, 2 ],
+      'all of them do';
+    judge_ok $cluster, $before, 'the judge finds nothing wrong',
+      catalogs  => 1,
+      databases => ['postgres'];
+    is $cluster->start->psql(
+        'SELECT DISTINCT datfrozenxid::text, datminmxid::text FROM pg_database'), "$horizon|2",
       'with every database, template0 too';
 
     # The multixact has to stay, and with it a member that is older than the horizon.
@@ -90,17 +94,18 @@ subtest 'only as far as proven' => sub {
 };
 
 subtest 'wraparound' => sub {
-    my $cluster = Reltool::Cluster->new->start;
-    $cluster->psql('CREATE TABLE t (k int PRIMARY KEY, v int); INSERT INTO t SELECT generate_series(1, 100)');
-    my $file   = $cluster->relation_path('t');
-    my $source = $cluster->stop->copy;
-    my $brink  = oldest($cluster, 'XID') + 2**31 - 900_000;
-    my $write  = 'INSERT INTO t VALUES (0)';
+    my $cluster = Reltool::Cluster->new(conf => { autovacuum_freeze_max_age => 2e9 })->start;
+    $cluster->psql(
+        'CREATE TABLE t (k int PRIMARY KEY, v int); INSERT INTO t SELECT generate_series(1, 100)');
+    my $file  = $cluster->relation_path('t');
+    my $brink = oldest($cluster->stop, 'XID') + 2**31 - 900_000;
+    my $write = 'INSERT INTO t VALUES (0)';
 
-    # A single-user server would not refuse, and the real one starts to vacuum even with autovacuum off.
-    leap_to($cluster, $brink);
-    my $witness = $cluster->copy->start(conf => { autovacuum_naptime => '1d' });
-    like $witness->try_psql($write)->{stderr}, qr/not accepting commands/, 'the server refuses to write';
+    # The server starts to vacuum even with autovacuum off, but cannot finish without template1.
+    my $witness = leap_to($cluster, $brink)->copy;
+    remove_tree($witness->path('base/1'));
+    like $witness->start->try_psql($write)->{stderr}, qr/not accepting commands/,
+      'the server refuses to write';
     $witness->destroy;
 
     my $result = $cluster->reltool_json(qw(vacuum --freeze));
@@ -109,10 +114,13 @@ subtest 'wraparound' => sub {
     is $cluster->start->try_psql($write)->{stderr}, q{}, 'and the server writes again';
 
     exits leap_to($cluster->stop, 3e9)->reltool(qw(vacuum --freeze)), 0;
-    leap_to($cluster, $WRAP - 10)->start(conf => { autovacuum_naptime => '1d' });
-    $cluster->psql(join q{}, (map { "DELETE FROM t WHERE k = $_; UPDATE t SET v = $_ WHERE k = 99;" } 1 .. 4),
+    leap_to($cluster, $WRAP - 10)->start;
+    $cluster->psql(
+        join q{},
+        (map { "DELETE FROM t WHERE k = $_; UPDATE t SET v = $_ WHERE k = 99;" } 1 .. 4),
         q{BEGIN; SELECT txid_current(); PREPARE TRANSACTION 'before_the_wrap';},
-        map { "DELETE FROM t WHERE k = $_; UPDATE t SET v = $_ WHERE k = 99;" } 5 .. 10);
+        map { "DELETE FROM t WHERE k = $_; UPDATE t SET v = $_ WHERE k = 99;" } 5 .. 10
+    );
     cmp_ok next_xid($cluster->stop), '<', 100, 'the XIDs have wrapped';
 
     my $before = snapshot($cluster, tables => ['t']);
@@ -125,7 +133,8 @@ subtest 'wraparound' => sub {
     $cluster->start->psql(q{COMMIT PREPARED 'before_the_wrap'});
     my $horizon = next_xid($cluster->stop);
     exits $cluster->reltool(qw(vacuum --freeze -t t)), 0;
-    is_deeply [ scalar heap_tuples($file), has_flags($file, '!frozen') ], [ 91, 0 ], 'without it, all goes or is frozen';
+    is_deeply [ scalar heap_tuples($file), has_flags($file, '!frozen') ], [ 91, 0 ],
+      'without it, all goes or is frozen';
     is class_ages($cluster, 't')->[0], $horizon, 'and relfrozenxid wraps too';
     judge_ok $cluster, $before;
 };
@@ -133,7 +142,8 @@ subtest 'wraparound' => sub {
 subtest 'what holds the oldest XID back is named' => sub {
     my $source = Reltool::Cluster->new(conf => { wal_level => 'logical' });
     my %setups = (
-        forgotten_slot => q{SELECT pg_create_logical_replication_slot('forgotten_slot', 'pgoutput')},
+        forgotten_slot =>
+          q{SELECT pg_create_logical_replication_slot('forgotten_slot', 'pgoutput')},
         forgotten_xact => q{BEGIN; SELECT txid_current(); PREPARE TRANSACTION 'forgotten_xact'},
         leftover_temp  => 'CREATE TEMPORARY TABLE leftover_temp AS SELECT 1',
         other_method   => <<~'SQL',

@@ -1,7 +1,7 @@
 #include "ops/table_scan.h"
 
-/* The crew is synced once for each stride: 2 GB of 8 kB pages. */
-#define STRIDE_WINDOWS 2048
+/* The crew is synced once for each stride: 1 GB of 8 kB pages. */
+#define STRIDE_WINDOWS 1024
 
 /* Skipping fewer saves little, and costs the exact count of rows and the proof of their age. */
 #define MIN_BLOCKS_TO_SKIP 32

@@ -88,7 +88,8 @@ sub visibility_bits {
 # The nodes of each page of the free-space map, the inner ones included, up to the last that is set.
 sub free_space {
     my ($file) = @_;
-    return join(q{ }, map { unpack 'H*', substr($_, 28) =~ s/\0+\z//r } _pages("${file}_fsm")) =~
+    return
+      join(q{ }, map { unpack 'H*', substr($_, 28) =~ s/\0+\z//r } _pages("${file}_fsm")) =~
       s/ +\z//r;
 }
 
@@ -101,7 +102,8 @@ sub heap_digest {
 # Of every byte in every fork and segment of some relations.
 sub files_digest {
     my @files = @_;
-    return join q{ }, map { md5_hex(read_file($_)) } grep { -f } map { glob "$_ $_.* ${_}_*" } @files;
+    return join q{ },
+      map { md5_hex(read_file($_)) } grep { -f } map { glob "$_ $_.* ${_}_*" } @files;
 }
 
 # A stopped copy in which the server has vacuumed and frozen all that it can of some tables.
