@@ -112,6 +112,22 @@ sub check_details {
     return;
 }
 
+# Where it is also a setting, ALTER DATABASE overrides the configuration.
+sub check_truncate_setting {
+    my ($cluster) = @_;
+    return if read_file($cluster->path('postgresql.conf')) !~ /vacuum_truncate/;
+    $cluster->start->psql(<<~'SQL');
+        ALTER SYSTEM SET vacuum_truncate = off;
+        ALTER DATABASE away SET work_mem = 1234;
+        ALTER DATABASE away SET vacuum_truncate = on;
+        SQL
+    my %truncates = map { pack('H*', $_->[3]) => $_->[16] }
+      map { [ split /[|]/ ] } @{ probe($cluster->stop, 'relations')->{relation} };
+    is("@truncates{qw(plain toast_uncut back)}",
+        '0 1 1', $cluster->major . ': the vacuum_truncate setting');
+    return;
+}
+
 for my $server (all_servers()) {
     my $major   = $server->major;
     my $cluster = Reltool::Cluster->new(server => $server)->start;
@@ -149,6 +165,7 @@ for my $server (all_servers()) {
     }
     my %others = map { /(\d+)$/ => 1 } @{ $seen->{other} };
     ok($others{$_}, "$major: a prepared transaction's new file is known") for split /[|]/, $unborn;
+    check_truncate_setting($cluster);
     $cluster->destroy;
 }
 

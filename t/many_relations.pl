@@ -1,5 +1,3 @@
-#!/usr/bin/perl
-
 # Many relations in one cluster, with 256 open files: the work is right, and its time is linear.
 # It runs at a quarter of the given number and at the whole, and prints the times of both.
 

@@ -34,10 +34,10 @@ typedef struct Version
     uint32_t control_version;
 
     /* Small files and catalogs */
+    SlotInvalidation slot_invalidation;
     uint16_t control_crc_at;
     uint16_t relmap_capacity;
     uint16_t slot_data_size;
-    SlotInvalidation slot_invalidation;
     uint16_t twophase_stats_item_size; /* 0 before 15, whose header does not count them */
     BootstrapColumns columns;
 

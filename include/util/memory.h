@@ -12,9 +12,20 @@
 #define Min(a, b) ((a) < (b) ? (a) : (b))
 #define Max(a, b) ((a) > (b) ? (a) : (b))
 
+/* Spells out that this is never OK: the static analyzer does not read NEVER_NULL. */
+static inline Status
+allocation_failed(void)
+{
+    Status error = fail_no_memory();
+
+    if ((uintptr_t) error == 0)
+        __builtin_unreachable();
+    return error;
+}
+
 /* Points "pointer" at "count" zeroed elements, to be released with free(). */
 #define ALLOC(pointer, count)                                                                      \
-    (((pointer) = calloc(Max((size_t) (count), 1), sizeof(*(pointer)))) ? OK : fail_no_memory())
+    (((pointer) = calloc(Max((size_t) (count), 1), sizeof(*(pointer)))) ? OK : allocation_failed())
 
 /* A growing array. All zeros is an empty one. Growing moves the items. */
 #define VEC(type)                                                                                  \
@@ -30,7 +41,7 @@
     vec_grow(&(vec)->items, &(vec)->capacity, (vec)->count + (extra), sizeof(*(vec)->items))
 
 #define vec_push(vec, ...)                                                                         \
-    (vec_reserve(vec, 1) ? fail_no_memory() : ((vec)->items[(vec)->count++] = (__VA_ARGS__), OK))
+    (vec_reserve(vec, 1) ? allocation_failed() : ((vec)->items[(vec)->count++] = (__VA_ARGS__), OK))
 
 #define vec_foreach(item, vec)                                                                     \
     for (__typeof__ (&*(vec)->items)(item) = (vec)->items;                                         \
@@ -63,6 +74,6 @@ PRINTF_LIKE(2, 3) char *arena_printf(Arena *arena, const char *format, ...);
 void arena_free(Arena *arena);
 
 /* TRY(GOT(name = arena_strdup(arena, text))) */
-#define GOT(pointer) ((pointer) != NULL ? OK : fail_no_memory())
+#define GOT(pointer) ((pointer) != NULL ? OK : allocation_failed())
 
 #endif

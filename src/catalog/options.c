@@ -1,8 +1,7 @@
 /* Storage options, and the settings that stand in for them. What cannot be read takes the safe
  * value. */
-#include <strings.h>
-
 #include "catalog/load.h"
+#include "format/config.h"
 
 #define TRUNCATE_OPTION "vacuum_truncate"
 
@@ -13,54 +12,48 @@ typedef struct TruncateSearch
     Choice for_all;
 } TruncateSearch;
 
-/* Options are stored as they were typed, and any unique prefix of a word will do. */
-static Choice
-parse_choice(Value value, Choice safe)
-{
-    static const struct
-    {
-        const char *word;
-        size_t shortest;
-        Choice choice;
-    } words[] = {{"true", 1, CHOICE_ON},   {"yes", 1, CHOICE_ON}, {"on", 2, CHOICE_ON},
-                 {"1", 1, CHOICE_ON},      {"no", 1, CHOICE_OFF}, {"off", 2, CHOICE_OFF},
-                 {"false", 1, CHOICE_OFF}, {"0", 1, CHOICE_OFF}};
+#define OPTION_SIZE 32
 
-    for (size_t i = 0; i < lengthof(words); i++)
-        if (value.length >= words[i].shortest && value.length <= strlen(words[i].word) &&
-            strncasecmp((const char *) value.bytes, words[i].word, value.length) == 0)
-            return words[i].choice;
-    return safe;
+/* Options are stored as they were typed. One that is too long to be valid is left empty. */
+static Status
+find_text(Value options, const char *name, char text[OPTION_SIZE], bool *found)
+{
+    Value option = {.form = VALUE_NULL};
+
+    memset(text, 0, OPTION_SIZE);
+    if (options.form == VALUE_PLAIN)
+        TRY(options_find(options, name, &option));
+    *found = option.form == VALUE_PLAIN;
+    if (*found && option.length < OPTION_SIZE)
+        memcpy(text, option.bytes, option.length);
+    return OK;
 }
 
 static Status
 find_choice(Value options, const char *name, Choice safe, Choice *choice)
 {
-    Value option = {.form = VALUE_NULL};
+    char text[OPTION_SIZE];
+    bool found;
+    bool value;
 
-    if (options.form == VALUE_PLAIN)
-        TRY(options_find(options, name, &option));
-    if (option.form == VALUE_PLAIN)
-        *choice = parse_choice(option, safe);
+    TRY(find_text(options, name, text, &found));
+    if (found && config_parse_bool(text, &value))
+        *choice = value ? CHOICE_ON : CHOICE_OFF;
     else
-        *choice = options.form == VALUE_TOASTED ? safe : CHOICE_UNSET;
+        *choice = found || options.form == VALUE_TOASTED ? safe : CHOICE_UNSET;
     return OK;
 }
 
 static Status
 find_fillfactor(Value options, uint8_t *fillfactor)
 {
-    char text[16] = "";
-    Value option;
-    long percent;
+    char text[OPTION_SIZE];
+    int64_t percent;
+    bool found;
 
-    if (options.form != VALUE_PLAIN)
-        return OK;
-    TRY(options_find(options, "fillfactor", &option));
-    if (option.form == VALUE_PLAIN && option.length < sizeof(text))
-        memcpy(text, option.bytes, option.length);
-    percent = strtol(text, NULL, 0);
-    *fillfactor = percent >= 10 && percent <= 100 ? (uint8_t) percent : 0;
+    TRY(find_text(options, "fillfactor", text, &found));
+    if (found && config_parse_integer(text, 0, 0, &percent) && percent >= 10 && percent <= 100)
+        *fillfactor = (uint8_t) percent;
     return OK;
 }
 

@@ -14,14 +14,18 @@
 #include "format/page.h"
 #include "xact/visibility.h"
 
+static _Noreturn void
+die(const char *message)
+{
+    fprintf(stderr, "%s\n", message);
+    _Exit(EXIT_FAILURE);
+}
+
 static void
 must(Status status)
 {
-    if (status == OK)
-        return;
-    fprintf(stderr, "%s\n", status->message);
-    fflush(stdout);
-    _Exit(EXIT_FAILURE);
+    if (status != OK)
+        die(status->message);
 }
 
 static void
@@ -169,7 +173,8 @@ print_tuples(const Transactions *transactions, const Catalog *catalog, Oid datab
             must(catalog->databases[i].error);
             relation = database_relation(&catalog->databases[i], oid);
         }
-    must(relation != NULL ? OK : fail(ERR_USAGE, "no such relation"));
+    if (relation == NULL)
+        die("no such relation");
     must(fork_find(storage, relation->locator, MAIN_FORK, true, &fork));
     must(pageio_open_readonly(storage, &io));
     must(visibility_create(transactions, &visibility));
@@ -190,7 +195,8 @@ main(int argc, char **argv)
     Cluster *cluster;
     Catalog *catalog;
 
-    must(argc >= 3 ? OK : fail(ERR_USAGE, "too few arguments"));
+    if (argc < 3)
+        die("too few arguments");
     must(cluster_open(argv[1], &cluster));
     must(transactions_load(cluster, &transactions));
     must(catalog_load(cluster, transactions, &everything, &catalog));
@@ -201,7 +207,7 @@ main(int argc, char **argv)
     else if (strcmp(argv[2], "tuples") == 0 && argc == 5)
         print_tuples(transactions, catalog, parse_oid(argv[3]), parse_oid(argv[4]));
     else
-        must(fail(ERR_USAGE, "unknown request"));
+        die("unknown request");
     catalog_free(catalog);
     transactions_free(transactions);
     cluster_close(cluster);
