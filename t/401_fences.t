@@ -6,7 +6,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/lib";
 use Reltool::Test;
-use Reltool::Trial qw(no_flaws);
+use Reltool::Trial qw(thorough no_flaws);
 use Test::More;
 
 my @vacuum = qw(vacuum -j1 -t t);
@@ -17,7 +17,7 @@ sub kill_amid_pages {
     return $trial->state;
 }
 
-for my $server (all_servers()) {
+for my $server (thorough() ? all_servers() : default_server()) {
     my $trial   = Reltool::Trial->new(server => $server);
     my $cluster = $trial->cluster;
     my $major   = $server->major;
@@ -111,12 +111,11 @@ subtest 'what is refused behind a fence' => sub {
     # The one batch is the last, but a page was written on its word: it was not merely torn.
     my $length = length(read_file($journal) =~ s/\0+\z//r);
     write_bytes($journal, $length - 100, 'junk');
-    my $result = $trial->run('resume');
-    no_flaws([ $result->{exit} ? () : $trial->flaws ], 'a damaged last batch never passes for whole');
+    $refused->('resume', qr/journal.*was synced.*hint/s, 'a damaged last batch');
 };
 
 subtest 'resume with nothing to do' => sub {
-    ok($trial->restore->run('resume')->{exit} <= 1, 'is no failure of the cluster');
+    exits($trial->restore->run('resume'), 0, 'is no failure');
     is_deeply([ $trial->changed ], [], 'and changes nothing');
 };
 

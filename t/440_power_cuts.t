@@ -8,7 +8,8 @@ use lib "$FindBin::Bin/lib";
 use List::Util qw(shuffle);
 use Reltool::PowerCut qw(recorded state_after_cut);
 use Reltool::Test;
-use Reltool::Trial qw(thorough no_flaws digest);
+use Reltool::Tree qw(digest);
+use Reltool::Trial qw(thorough no_flaws);
 use Test::More;
 
 my $seed = $ENV{RELTOOL_SEED} // 1;

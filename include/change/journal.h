@@ -6,7 +6,7 @@
  *  1. Every batch leaves a valid cluster valid.
  *  2. No byte of a batch reaches a relation, the WAL or pg_xact before the batch is synced here,
  *     and a batch is synced before the next is written. So only the last one can be torn, and
- *     nothing was done on its word.
+ *     nothing was done on its word. A mark, written after the sync, tells damage from a tear.
  *  3. Applying the ring's batches again, in order, from the saved state, gives the same files and
  *     the same WAL however much of them had been applied.
  *  4. The ring starts over only after all that its batches did is synced, and a new state that

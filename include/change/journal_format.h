@@ -26,7 +26,8 @@ typedef enum FrameKind
 {
     FRAME_RUN = 1,
     FRAME_STATE = 2,
-    FRAME_BATCH = 3
+    FRAME_BATCH = 3,
+    FRAME_MARK = 4 /* has no body: the batch of that number was synced */
 } FrameKind;
 
 /* What stands before each part. */

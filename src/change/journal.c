@@ -6,6 +6,11 @@
 
 #define RUN_AT ((uint64_t) 2 * JOURNAL_UNIT)
 
+/* The last sector of the first slot, which no state reaches. */
+#define MARK_AT (JOURNAL_UNIT - 512)
+_Static_assert(JOURNAL_FRAME_SIZE + sizeof(RunState) <= MARK_AT,
+               "a state must end before the mark");
+
 /* A larger file, taken over from the cluster, is used only this far. */
 #define MAX_SIZE ((uint64_t) 64 * 1024 * 1024)
 
@@ -146,6 +151,16 @@ journal_has_room(const Journal *journal, size_t bytes)
     return bytes <= journal->size - journal->next_at;
 }
 
+/* It need not be synced: once it is on disk, so is its batch. */
+static Status
+write_mark(const Journal *journal, Files *files)
+{
+    uint8_t bytes[JOURNAL_FRAME_SIZE];
+
+    frame_seal(&(Frame){FRAME_MARK, journal->run_id, journal->next_batch, 0}, 0, bytes);
+    return files_write(files, journal->path, MARK_AT, bytes, sizeof(bytes));
+}
+
 Status
 journal_append(Journal *journal, Files *files, PackedBatch *packed)
 {
@@ -153,6 +168,7 @@ journal_append(Journal *journal, Files *files, PackedBatch *packed)
         return fail(ERR_WRITE, "a batch does not fit into journal \"%s\"", journal->path);
     TRY(write_part(journal, files, FRAME_BATCH, journal->next_batch, journal->next_at,
                    &packed->bytes, packed->body_crc));
+    TRY(write_mark(journal, files));
     journal->next_batch++;
     journal->next_at += whole_units(packed->bytes.count);
     return OK;
@@ -249,11 +265,15 @@ journal_open(const Cluster *cluster, const char *path, uint64_t run_id, RunInfo 
 static Status
 check_no_later_batch(const Journal *journal, Bytes *bytes)
 {
+    Frame frame;
+    bool found;
+
+    TRY(read_part(journal, FRAME_MARK, MARK_AT, &frame, bytes, &found));
+    if (found && frame.sequence >= journal->next_batch)
+        return fail(ERR_DAMAGE, "batch %llu is unreadable, though it was synced",
+                    (unsigned long long) journal->next_batch);
     for (uint64_t at = journal->ring_at; at < journal->size; at += JOURNAL_UNIT)
     {
-        Frame frame;
-        bool found;
-
         TRY(read_part(journal, FRAME_BATCH, at, &frame, bytes, &found));
         if (found && frame.sequence >= journal->next_batch)
             return fail(ERR_DAMAGE, "batch %llu is unreadable, though batch %llu was written",
@@ -261,6 +281,16 @@ check_no_later_batch(const Journal *journal, Bytes *bytes)
                         (unsigned long long) frame.sequence);
     }
     return OK;
+}
+
+static Status
+with_advice(const Journal *journal, Status status)
+{
+    status = in_context(status, "journal \"%s\"", journal->path);
+    if (status == OK || status->kind != ERR_DAMAGE)
+        return status;
+    return with_hint(status, "Pages may be half written. Put back a sound copy of the journal, or "
+                             "restore the cluster from a backup.");
 }
 
 static Status
@@ -276,8 +306,7 @@ visit_batches(Journal *journal, uint32_t block_size, BatchVisitor *visit, void *
 
         TRY(read_part(journal, FRAME_BATCH, journal->next_at, &frame, bytes, &found));
         if (!found || frame.sequence != journal->next_batch)
-            return in_context(check_no_later_batch(journal, bytes), "journal \"%s\"",
-                              journal->path);
+            return with_advice(journal, check_no_later_batch(journal, bytes));
         TRY(in_context(batch_unpack(bytes->items + JOURNAL_FRAME_SIZE, frame.length, block_size,
                                     batch, &undo_length),
                        "journal \"%s\", batch %llu", journal->path,

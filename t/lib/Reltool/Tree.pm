@@ -8,10 +8,31 @@ use strict;
 use warnings;
 
 use Carp            qw(croak);
+use Digest::MD5 qw(md5_hex);
+use Exporter qw(import);
 use Reltool::System qw(read_file write_file);
+
+our @EXPORT_OK = qw(digest);
+
+my $ZEROS = "\0" x 65_536;
 
 # Every unchanged file bears this modification time, so any write shows.
 my $UNTOUCHED = 1;
+
+# A journal is megabytes of zeros that are not worth writing or hashing.
+sub _head {
+    my ($content) = @_;
+    my ($end, $step) = (length $content, length $ZEROS);
+    $end -= $step while $end >= $step && substr($content, $end - $step, $step) eq $ZEROS;
+    return substr $content, 0, $end;
+}
+
+# Of a state, or of its files that match the pattern.
+sub digest {
+    my ($state, $pattern) = @_;
+    my @names = sort grep { !$pattern || /$pattern/ } keys %{$state};
+    return md5_hex(map { ($_, length($state->{$_}) // 'gone', _head($state->{$_} // q{})) } @names);
+}
 
 sub new {
     my ($class, $root) = @_;
@@ -50,9 +71,10 @@ sub _suspects {
     return (\@touched, [ keys %gone ]);
 }
 
+# With a pattern, of the files that match it.
 sub state {    ## no critic (ProhibitBuiltinHomonyms)
-    my ($self) = @_;
-    my ($touched, $gone) = $self->_suspects;
+    my ($self, $pattern) = @_;
+    my ($touched, $gone) = map { [ grep { !$pattern || /$pattern/ } @{$_} ] } $self->_suspects;
     return $self->differences(
         { (map { $_ => undef } @{$gone}), map { $_ => read_file("$self->{root}/$_") } @{$touched} });
 }
@@ -80,8 +102,9 @@ sub restore {
 
         # Some file systems flush a file that is emptied and written again.
         unlink $path or !-e $path or croak "unlink $path: $!";
-        write_file($path, $content) if defined $content;
-        $self->_mark($name)         if defined $content && !exists $state->{$name};
+        next if !defined $content;
+        truncate write_file($path, _head($content)), length $content or croak "extend $path: $!";
+        $self->_mark($name) if !exists $state->{$name};
     }
     return $self;
 }

@@ -13,10 +13,10 @@ use Exporter    qw(import);
 use Reltool::Cluster;
 use Reltool::Judge  qw(snapshot judge);
 use Reltool::System qw(checkout make_dir read_file write_file run_command);
-use Reltool::Tree;
+use Reltool::Tree qw(digest);
 use Test::More ();
 
-our @EXPORT_OK = qw(thorough no_flaws preload digest);
+our @EXPORT_OK = qw(thorough no_flaws preload);
 
 my $BLOCK_BYTES = 8192;
 
@@ -78,15 +78,19 @@ sub elsewhere { my ($self) = @_; return $self->{cluster}->dir . '/elsewhere' }
 sub undo_file { my ($self) = @_; return $self->elsewhere . '/undo' }
 sub state     { my ($self) = @_; return $self->{tree}->state }  ## no critic (ProhibitBuiltinHomonyms)
 sub restore   { my ($self, $state) = @_; $self->{tree}->restore($state); return $self }
-sub run       { my ($self, @words) = @_; return $self->{cluster}->reltool(@words) }
 
-# How many states the server has judged.
-sub judged { my ($self) = @_; return scalar grep { /^judge/ } keys %{ $self->{verdicts} } }
+# Like the cluster's reltool(). Syncs are only pretended, since no test here loses the kernel's cache.
+sub run {
+    my ($self, @words) = @_;
+    my %options = ref $words[-1] ? %{ pop @words } : ();
+    $options{shim} = { no_sync => 1, %{ $options{shim} // {} } } if !$options{env};
+    return $self->{cluster}->reltool(@words, \%options);
+}
 
 # The files of the data directory that are not as they were at first.
 sub changed {
     my ($self) = @_;
-    my @names = sort grep { m{^data/} } keys %{ $self->state };
+    my @names = sort keys %{ $self->{tree}->state(qr{^data/}) };
     return @names;
 }
 
@@ -100,13 +104,6 @@ sub blocks {
     return (-s $self->{cluster}->dir . "/$self->{files}{$relation}") / $BLOCK_BYTES;
 }
 
-# Of a state, or of its files that match the pattern.
-sub digest {
-    my ($state, $pattern) = @_;
-    return md5_hex(map { ($_, length($state->{$_}) // 'gone', $state->{$_} // q{}) }
-          sort grep { !$pattern || /$pattern/ } keys %{$state});
-}
-
 sub _once {
     my ($self, $key, $code) = @_;
     return @{ $self->{verdicts}{$key} //= [ $code->() ] };
@@ -114,10 +111,11 @@ sub _once {
 
 # For what starts a server: leaves the files as they were.
 sub _with_server {
-    my ($self, $state, $key, $code) = @_;
+    my ($self, $key, $code) = @_;
     return $self->_once(
         $key,
         sub {
+            my $state = $self->state;
             my @flaws = $code->();
             $self->{cluster}->crash;
             $self->restore($state);
@@ -176,7 +174,7 @@ sub _wal_flaws {
     return 'pages changed without a new checkpoint' if $records =~ tr/\n// == 1;
     return                                          if $records =~ /^rmgr: Storage .*UNKNOWN/m;
     return if $self->{is_minimal};
-    return $self->_with_server($state, "replay $pages " . md5_hex($records),
+    return $self->_with_server("replay $pages " . md5_hex($records),
         sub { $self->_replay_flaws($state) });
 }
 
@@ -191,7 +189,7 @@ sub flaws {
     return (
         $self->_wal_flaws($state, $pages),
         $self->_with_server(
-            $state, "judge $pages",
+            "judge $pages",
             sub { judge($self->{cluster}, $self->{before}, in_place => 1) }
         )
     );
@@ -199,7 +197,6 @@ sub flaws {
 
 sub _fence_flaws {
     my ($self) = @_;
-    my $state  = $self->state;
     my $text   = read_file($self->{cluster}->path('PG_VERSION'));
     my $try    = sub {
         return 'status does not exit with 3' if $self->run('status')->{exit} != 3;
@@ -208,7 +205,7 @@ sub _fence_flaws {
           ? ()
           : 'the server fails otherwise: ' . $self->{cluster}->log_text;
     };
-    return $self->_with_server($state, 'fence ' . length($text) . substr($text, 0, 50), $try);
+    return $self->_with_server('fence ' . length($text) . substr($text, 0, 50), $try);
 }
 
 sub _failure {
@@ -231,7 +228,7 @@ sub flaws_after_resume {
 sub flaws_after_undo {
     my ($self, @words) = @_;
     my @flaws   = $self->is_fenced ? $self->_fence_flaws : ();
-    my $was_due = $self->changed;
+    my $was_due = $self->is_fenced || $self->changed;
     my $result  = $self->run(@words ? @words : ('undo', $self->undo_file));
     return (@flaws, _failure($result)) if $result->{exit} > ($was_due ? 0 : 1);
     return (@flaws, map { "$_ is not as before" } $self->changed);
@@ -243,7 +240,7 @@ sub at_every_call {
     my ($self, %loop) = @_;
     my ($n, @flaws) = (0);
     while (1) {
-        my $shim = { no_sync => 1, %{ $loop{shim}->(++$n) } };
+        my $shim = $loop{shim}->(++$n);
  my $result = $self->restore($loop{start})->run(@{ $loop{command} }, { shim => $shim });
         my $hit    = $result->{hit} or last;
         my $where  = "$hit->{kind} $n (" . ($hit->{path} =~ s{.*/data/}{}r) . ')';
