@@ -28,7 +28,7 @@ enum
 #define BTP_INCOMPLETE_SPLIT 0x0080
 #define BTP_HAS_FULLXID 0x0100
 
-/* Offsets within the metapage. On an old one they lie past pd_lower. */
+/* Offsets within the metapage. They are used wherever an old server left pd_lower. */
 enum
 {
     BTM_MAGIC = PAGE_HEADER_SIZE,

@@ -7,7 +7,7 @@
 #define HASH_VERSION 4
 #define LH_PAGE_TYPES (LH_OVERFLOW_PAGE | LH_BUCKET_PAGE | LH_BITMAP_PAGE | LH_META_PAGE)
 
-/* Offsets within the metapage. On an old one they lie past pd_lower, as a bitmap's bits do. */
+/* Offsets within the metapage. They are used wherever an old server left pd_lower. */
 enum
 {
     HASHM_MAGIC = PAGE_HEADER_SIZE,

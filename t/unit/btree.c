@@ -200,7 +200,7 @@ build_tree(Rng *rng, unsigned major, uint32_t nleaves, uint32_t fanout, bool spl
         level = add_parents(rng, index, level, ++height, fanout, splits);
     set_flags(index->pages[level.first], BTP_ROOT);
 
-    /* As pg_upgrade leaves an old one: pd_lower does not cover the contents. */
+    /* pd_lower does not cover the contents, which must survive all the same. */
     set_flags(meta, BTP_META);
     put_u32(meta + BTM_MAGIC, BTREE_MAGIC);
     put_u32(meta + BTM_VERSION, major == 12 ? 2 + nleaves % 2 : 4);

@@ -117,7 +117,7 @@ build_index(Rng *rng, uint32_t noverflow, bool copies)
                                   {444, BITMAP_BLOCK}};
     BlockNumber last[NBUCKETS];
 
-    /* pd_lower covers neither the metapage's contents nor the bitmap's, as in version 10. */
+    /* pd_lower covers neither the metapage's contents nor the bitmap's, which must survive. */
     for (size_t i = 0; i < lengthof(fields); i++)
         put_u32(meta + META_FIELD(fields[i][0]), fields[i][1]);
     put_u16(meta + META_FIELD(20), 1024);
