@@ -17,7 +17,7 @@ for my $pattern (patterns()) {
     my $peer    = $cluster->copy;
     ok(dead_tuples($cluster, @scope)->{'postgres.accounts'}, "$pattern: there are dead tuples");
 
-    exits($cluster->reltool('vacuum'), 0, "$pattern: vacuum");
+    exits($cluster->reltool(qw(vacuum --no-sync)), 0, "$pattern: vacuum");
     is_deeply(dead_tuples($cluster, @scope), {}, "$pattern: none is left");
     cmp_ok(
         heap_blocks($cluster), '<=',

@@ -139,7 +139,8 @@ sub copy_tree {
 }
 
 sub remove_tree {
-    my @paths = grep { -e || -l } @_;
+    my @given = @_;
+    my @paths = grep { -e || -l } @given;
     return if !@paths;
 
     # A test may have taken its own permissions away.

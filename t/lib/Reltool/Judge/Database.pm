@@ -40,7 +40,7 @@ SQL
 sub new {
     my ($class, $cluster, $name, $complaints) = @_;
     my $settings = join q{ }, map { "-c $_" } qw(
-      search_path=public client_min_messages=warning lock_timeout=20s statement_timeout=0 jit=off
+      search_path=public client_min_messages=warning lock_timeout=20s statement_timeout=60s jit=off
       max_parallel_workers_per_gather=0 default_transaction_read_only=off enable_indexonlyscan=off
     );
 
