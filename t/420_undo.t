@@ -139,9 +139,11 @@ subtest 'where the file may go' => sub {
 };
 
 subtest 'the undo disk fills' => sub {
+    # Little free space makes the journal small, and so the batches.
+    my %quota = ($cluster->datadir => tree_bytes($trial->restore->cluster->datadir) + 2**22);
     my $fill = sub {
         my ($bytes) = @_;
-        return $trial->restore->run(@vacuum, qw(-j1 -Znone), { shim => { quota => { $trial->elsewhere => $bytes } } });
+        return $trial->restore->run(@vacuum, qw(-j1 -Znone), { shim => { quota => { %quota, $trial->elsewhere => $bytes } } });
     };
     exits($fill->(0), 1, 'full from the start: refused');
     is_deeply($trial->state, {}, 'nothing is changed or left');

@@ -26,7 +26,7 @@ for my $signal (qw(INT TERM)) {
 }
 
 subtest '--time-limit' => sub {
-    my $pause = { shim => { signal_at => 1, signal => 'STOP', path => '/base/', calls => ['write'] } };
+    my $pause = { shim => { signal_at => 1, signal => 'STOP' } };
     my $run   = start_reltool(qw(vacuum -j1 --freeze --time-limit=1s --format=json), $trial->restore->cluster->datadir, $pause);
     wait_until('the run to pause or end', sub { read_file("/proc/$run->{pid}/stat") =~ /[)] [TZ] / });
     sleep 1;

@@ -38,6 +38,7 @@ sub new {
     my ($class, $root) = @_;
     my $self = bless { root => $root, first => {}, inodes => {} }, $class;
     $self->{first} = $self->state;
+    $self->{modes}{$_} = (stat "$root/$_")[2] for keys %{ $self->{first} };
     $self->_mark($_) for keys %{ $self->{first} };
     return $self;
 }
@@ -104,6 +105,7 @@ sub restore {
         unlink $path or !-e $path or croak "unlink $path: $!";
         next if !defined $content;
         truncate write_file($path, _head($content)), length $content or croak "extend $path: $!";
+        chmod $self->{modes}{$name} // oct 600, $path or croak "chmod $path: $!";
         $self->_mark($name) if !exists $state->{$name};
     }
     return $self;

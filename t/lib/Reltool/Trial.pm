@@ -65,8 +65,10 @@ sub new {
     $cluster->stop;
     unlink $cluster->log_file;
     make_dir($self->elsewhere);
-    $self->{start}  = $cluster->controldata->{'Latest checkpoint location'};
-    $self->{is_minimal} = $cluster->controldata->{'wal_level setting'} eq 'minimal';
+    my $control = $cluster->controldata;
+    $self->{start} = $control->{'Latest checkpoint location'};
+    $self->{segment} = $control->{q{Latest checkpoint's REDO WAL file}};
+    $self->{is_minimal} = $control->{'wal_level setting'} eq 'minimal';
     $self->{before} = snapshot($cluster, tables => [qw(t hollow)]);
     $self->{tree}   = Reltool::Tree->new($cluster->dir);
     return $self;
@@ -129,7 +131,7 @@ sub _wal_records {
     my ($self, $state) = @_;
     my $cluster = $self->{cluster};
     my $dump    = sub {
-        run_command([ $cluster->bin('pg_waldump'), '-p', $cluster->path('pg_wal'), '-s', $self->{start} ])
+        run_command([ $cluster->bin('pg_waldump'), '-s', $self->{start}, $cluster->path("pg_wal/$self->{segment}") ])
           ->{stdout} =~ s/\d{4}-\d\d-\d\d [\d:.]+//gr;
     };
     return ($self->_once('wal ' . digest($state, qr{^data/pg_wal/\w+$}), $dump))[0];
