@@ -106,17 +106,17 @@ subtest 'truncate' => sub {
     check_cut($cluster, $result, qw(relpages relallvisible));
 };
 
-# A B-tree under another handler is an access method that the tool cannot know.
+# A hash index under another handler is an access method that the tool cannot know.
 subtest 'indexes that cannot be cleaned, or need not be' => sub {
     my $cluster = $source->copy->start;
     $cluster->psql(<<~'SQL');
-        CREATE FUNCTION other(internal) RETURNS index_am_handler LANGUAGE internal AS 'bthandler';
+        CREATE FUNCTION other(internal) RETURNS index_am_handler LANGUAGE internal AS 'hashhandler';
         CREATE ACCESS METHOD other TYPE INDEX HANDLER other;
-        CREATE OPERATOR CLASS other_ops DEFAULT FOR TYPE int USING other AS OPERATOR 1 <, OPERATOR 2 <=,
-            OPERATOR 3 =, OPERATOR 4 >=, OPERATOR 5 >, FUNCTION 1 btint4cmp(int, int);
+        CREATE OPERATOR CLASS other_ops DEFAULT FOR TYPE int USING other AS OPERATOR 1 =,
+            FUNCTION 1 hashint4(int);
         VACUUM (TRUNCATE OFF) t131_129;
         DELETE FROM t131_129 WHERE k = 2;
-        BEGIN; CREATE INDEX ON t131_129 USING other (k); COMMIT;
+        CREATE INDEX ON t131_129 USING other (k);
         DELETE FROM t131_129 WHERE k = 1;
         SQL
     like $cluster->try_psql('CREATE UNIQUE INDEX CONCURRENTLY failed ON t131_127 (pad)')->{stderr},

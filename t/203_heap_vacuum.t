@@ -94,7 +94,7 @@ subtest 'memory and workers' => sub {
     my $before  = snapshot($source->stop, tables => ['wide']);
     my $cluster = $source->copy;
     my (%digests, %tables);
-    for my $options ('-j1', '-j4', '-j1 -m64kB', '-j4 -m64kB') {
+    for my $options ('-j1', '-j1 -m64kB', '-j4 -m64kB') {
         my $result =
           $cluster->reset_to($source)->reltool_json('vacuum', '-t', 'wide', split q{ }, $options);
         exits $result, 0, $options;

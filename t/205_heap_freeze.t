@@ -57,7 +57,8 @@ subtest 'only as far as proven' => sub {
     like visibility_bits($file), qr/\A.1{19}31{19}\z/, 'and the map says so';
     is_deeply class_ages($cluster, 't'), $ages, 'skipped pages prove nothing';
 
-    exits $cluster->reltool(qw(vacuum -t t --disable-page-skipping)), 0;
+    $cluster->start->psql('UPDATE t SET k = k WHERE k = 81');
+    exits $cluster->stop->reltool(qw(vacuum -t t --disable-page-skipping)), 0;
     is class_ages($cluster, 't')->[0], $xmin, 'reading them all proves the oldest xmin';
 
     my ($horizon, $oldest) = (next_xid($cluster), oldest($cluster, 'XID'));
@@ -94,6 +95,10 @@ subtest 'only as far as proven' => sub {
 };
 
 subtest 'wraparound' => sub {
+    plan skip_all => 'this pg_resetwal cannot keep the oldest XID'
+      if run_or_die([ default_server()->bin('pg_resetwal'), '--help' ]) !~
+      /--oldest-transaction-id/;
+
     my $cluster = Reltool::Cluster->new(conf => { autovacuum_freeze_max_age => 2e9 })->start;
     $cluster->psql(
         'CREATE TABLE t (k int PRIMARY KEY, v int); INSERT INTO t SELECT generate_series(1, 100)');
