@@ -81,25 +81,45 @@ sub time_table {
     my @rows  = ([ 'strategy', map { $_->{size} } @pools ]);
     for my $name (@STRATEGIES) {
         push @rows,
-          [ "`$name`", map { ($_->{"scaled.$name"} ? '~' : q{}) . duration($_->{"seconds.$name"}) } @pools ];
-        push @rows, [ "published, whole replay by $name", map { $PUBLISHED{$name}{ $_->{size} } // q{} } @pools ]
+          [
+            "`$name`",
+            map { ($_->{"scaled.$name"} ? '~' : q{}) . duration($_->{"seconds.$name"}) } @pools
+          ];
+        push @rows,
+          [
+            "published, whole replay by $name",
+            map { $PUBLISHED{$name}{ $_->{size} } // q{} } @pools
+          ]
           if $PUBLISHED{$name};
     }
     push @rows, [ 'peak memory', map { sprintf '%.0f MB', $_->{peak_kb} / 1024 } @pools ];
-    my $scaled = any { my $pool = $_; any { $pool->{"scaled.$_"} } @STRATEGIES } @pools;
-    return table(@rows) . ($scaled ? "\n~ Scaled up from the relations done within `PATIENCE` seconds.\n" : q{});
+    my $scaled = any {
+        my $pool = $_;
+        any { $pool->{"scaled.$_"} } @STRATEGIES
+    } @pools;
+    return table(@rows)
+      . ($scaled ? "\n~ Scaled up from the relations done within `PATIENCE` seconds.\n" : q{});
 }
 
 sub comparison_table {
     my @pools = @_;
     my @lines = (
-        [ '`lookup` against `scan`', '199 times at 100GB', sub { times_as_fast($_, 'scan', 'lookup') } ],
+        [
+            '`lookup` against `scan`',
+            '199 times at 100GB',
+            sub { times_as_fast($_, 'scan', 'lookup') }
+        ],
         [ 'crossover, no block cached',    '1/32', sub { crossover($_->{'crossover.uncached'}) } ],
         [ 'crossover, every block cached', '1/32', sub { crossover($_->{'crossover.cached'}) } ],
-        [ 'one pass for all forks', '3.55 times', sub { times_as_fast($_, 'scan-forks',  'scan') } ],
-        [ 'the unlocked look',      '2.69 times', sub { times_as_fast($_, 'scan-locked', 'scan-forks') } ],
+        [ 'one pass for all forks', '3.55 times', sub { times_as_fast($_, 'scan-forks', 'scan') } ],
+        [
+            'the unlocked look',
+            '2.69 times', sub { times_as_fast($_, 'scan-locked', 'scan-forks') }
+        ],
         [ 'lists, on an allocation', q{}, sub { upkeep($_, 'allocation') } ],
-        [ 'lists, on one with its read', '+0.4% to +6%', sub { upkeep($_, 'allocation_and_read') } ],
+        [
+            'lists, on one with its read', '+0.4% to +6%', sub { upkeep($_, 'allocation_and_read') }
+        ],
     );
     my @rows = ([ q{}, (map { $_->{size} } @pools), 'published' ]);
     for my $line (@lines) {
@@ -118,7 +138,8 @@ sub hardware {
 sub figures {
     my @pools = @_;
     return
-        'Time to truncate 1,000 relations of 8 blocks and their maps, one by one, on ' . hardware() . ":\n\n"
+        'Time to truncate 1,000 relations of 8 blocks and their maps, one by one, on '
+      . hardware() . ":\n\n"
       . time_table(@pools) . "\n"
       . comparison_table(@pools);
 }
@@ -127,11 +148,14 @@ sub figures {
 sub chart {
     my @pools   = @_;
     my @colors  = ('#d55e00', '#e69f00', '#009e73', '#0072b2', '#cc79a7');
-    my @dashes  = ('none', 'none', '2 3', 'none', '7 4');
-    my @seconds = map { log10($_) } map { @{$_}{ map { "seconds.$_" } @STRATEGIES } } @pools;
+    my @dashes  = ('none',    'none',    '2 3',     'none',    '7 4');
+    my @seconds = map { log10($_) } map {
+        @{$_}{ map { "seconds.$_" } @STRATEGIES }
+    } @pools;
     my ($low,   $high) = (floor(min @seconds), ceil(max @seconds));
     my ($least, $most) = map { log10($_->{buffers}) } @pools[ 0, -1 ];
-    my $x = sub { sprintf '%.1f', 100 + 400 * (log10($_[0]{buffers}) - $least) / ($most - $least || 1) };
+    my $x =
+      sub { sprintf '%.1f', 100 + 400 * (log10($_[0]{buffers}) - $least) / ($most - $least || 1) };
     my $y = sub { sprintf '%.1f', 310 - 260 * ($_[0] - $low) / ($high - $low) };
 
     my @parts = (
@@ -143,16 +167,21 @@ sub chart {
     for my $power ($low .. $high) {
         my $at = $y->($power);
         push @parts, qq{<path d="M80 ${at}H520" stroke="#ddd"/>},
-          qq{<text x="72" y="$at" dy="4" text-anchor="end">} . duration(1.000_001 * 10**$power) =~ s/[.]0//r . '</text>';
+          qq{<text x="72" y="$at" dy="4" text-anchor="end">} . duration(1.000_001 * 10**$power) =~
+          s/[.]0//r . '</text>';
     }
-    push @parts, map { '<text x="' . $x->($_) . qq{" y="332" text-anchor="middle">$_->{size}</text>} } @pools;
+    push @parts,
+      map { '<text x="' . $x->($_) . qq{" y="332" text-anchor="middle">$_->{size}</text>} } @pools;
     for my $i (0 .. $#STRATEGIES) {
         my @points = map { [ $x->($_), $y->(log10($_->{"seconds.$STRATEGIES[$i]"})) ] } @pools;
-        my $stroke = qq{fill="none" stroke="$colors[$i]" stroke-width="2" stroke-dasharray="$dashes[$i]"};
+        my $stroke =
+          qq{fill="none" stroke="$colors[$i]" stroke-width="2" stroke-dasharray="$dashes[$i]"};
         my $legend = 60 + 22 * $i;
-        push @parts, '<polyline points="' . join(q{ }, map { "$_->[0],$_->[1]" } @points) . qq{" $stroke/>},
+        push @parts,
+          '<polyline points="' . join(q{ }, map { "$_->[0],$_->[1]" } @points) . qq{" $stroke/>},
           (map { qq{<circle cx="$_->[0]" cy="$_->[1]" r="3" fill="$colors[$i]"/>} } @points),
-          qq{<path d="M540 ${legend}h28" $stroke/>}, qq{<text x="576" y="$legend" dy="4">$STRATEGIES[$i]</text>};
+          qq{<path d="M540 ${legend}h28" $stroke/>},
+          qq{<text x="576" y="$legend" dy="4">$STRATEGIES[$i]</text>};
     }
     return join "\n", @parts, "</svg>\n";
 }
@@ -174,7 +203,7 @@ croak 'usage: simulate.pl [--docs] PROGRAM PATIENCE SIZE...' if !@sizes;
 
 my @pools;
 for my $size (@sizes) {
-    print {*STDERR} "measuring a pool of $size\n";
+    print        {*STDERR} "measuring a pool of $size\n";
     push @pools, { size => $size, split q{ }, slurp('-|', $program, $size, $patience) };
 }
 @pools = sort { $a->{buffers} <=> $b->{buffers} } @pools;

@@ -21,7 +21,7 @@ sub options_named {
 
 sub keys_within {
     my ($value) = @_;
-    return map { keys_within($_) } @{$value} if ref $value eq 'ARRAY';
+    return map                        { keys_within($_) } @{$value} if ref $value eq 'ARRAY';
     return ref $value eq 'HASH' ? map { ($_, keys_within($value->{$_})) } keys %{$value} : ();
 }
 
@@ -29,18 +29,26 @@ my $overview = reltool('--help')->{stdout};
 my @commands = $overview =~ /^  ([a-z]+)  /mg;
 cmp_ok(scalar @commands, '>=', 7, '--help lists the commands');
 is_deeply([ sort keys %about ], [ sort @commands ], 'the man page has the same');
-is_deeply([ $section{'EXIT STATUS'} =~ /^\.It (\d)/mg ], [ $overview =~ /^  (\d)  /mg ], '... and the same exit statuses');
+is_deeply(
+    [ $section{'EXIT STATUS'} =~ /^\.It (\d)/mg ],
+    [ $overview =~ /^  (\d)  /mg ],
+    '... and the same exit statuses'
+);
 
 my %letter_in_help;
 my @examples = $section{EXAMPLES} =~ /^(?:\.Dl )?pg_reltool (.*)/mg;
 for my $command (@commands) {
-    my $help   = reltool($command, '--help')->{stdout};
+    my $help = reltool($command, '--help')->{stdout};
     my %letter;
     while ($help =~ /^  (?:-(.), |    )-(-[a-z-]+)/mg) { $letter{$2} = $1 // q{} }
     %letter_in_help = (%letter_in_help, %letter);
     delete $letter{'-database'};
 
-    is_deeply([ sort(options_named($common . $about{$command})) ], [ sort keys %letter ], "both list the same options for $command");
+    is_deeply(
+        [ sort(options_named($common . $about{$command})) ],
+        [ sort keys %letter ],
+        "both list the same options for $command"
+    );
     unlike($help, qr/^.{81}/m, '... and its help fits 80 columns');
     push @examples, $help =~ /^    pg_reltool (.*)/mg;
 }
@@ -59,15 +67,23 @@ my $empty = scratch_dir();
 for my $example (uniq map { split / \|\| pg_reltool / } @examples) {
     my @words = map { s{(^|=)/}{$1$empty/}r } split q{ }, $example;
     push @words, '--pool-from=none' if $words[0] eq 'simulate';
-    like(reltool(@words, { cwd => $empty })->{stderr}, qr/\Apg_reltool: error: could not /, "the options are valid: $example");
+    like(
+        reltool(@words, { cwd => $empty })->{stderr},
+        qr/\Apg_reltool: error: could not /,
+        "the options are valid: $example"
+    );
 }
 
 my $cluster = Reltool::Cluster->new->start;
-$cluster->psql(q{CREATE TABLE t AS SELECT generate_series(1, 1000) i; DELETE FROM t;
-    CREATE TABLE locked (); BEGIN; LOCK locked; PREPARE TRANSACTION 'p'});
+$cluster->psql(
+    q{CREATE TABLE t AS SELECT generate_series(1, 1000) i; DELETE FROM t;
+    CREATE TABLE locked (); BEGIN; LOCK locked; PREPARE TRANSACTION 'p'}
+);
 $cluster->stop;
 my %documented = map { $_ => 1 } map { /\w+/g } $section{'JSON OUTPUT'} =~ /^\.(?:It )?Va (.*)/mg;
-for my $words ([qw(vacuum -n -s public)], [qw(vacuum -t nothing)], ['status'], [qw(simulate -v -t t --fault=wrong-fork)]) {
+for my $words ([qw(vacuum -n -s public)], [qw(vacuum -t nothing)], ['status'],
+    [qw(simulate -v -t t --fault=wrong-fork)])
+{
     my @keys = uniq keys_within($cluster->reltool_json(@{$words})->{json});
     cmp_ok(scalar @keys, '>', 8, "@{$words} gives a report");
     is_deeply([ grep { !$documented{$_} } @keys ], [], '... whose keys are all in the man page');

@@ -22,7 +22,13 @@ sub on_terminal {
     $pty->slave->set_winsize(24, 40);
     give_away($pty->ttyname);
     my $wrapper = [ 'sh', '-c', 'exec "$@" 2>' . $pty->ttyname, 'sh' ];
-    exits($source->reltool(@vacuum, '-n', @options, { wrapper => $wrapper, env => { TERM => $term } }), 0, "a run on a $term terminal with (@options)");
+    exits(
+        $source->reltool(
+            @vacuum, '-n', @options, { wrapper => $wrapper, env => { TERM => $term } }
+        ),
+        0,
+        "a run on a $term terminal with (@options)"
+    );
     $pty->close_slave;
     my $drawn = q{};
     1 while sysread $pty, $drawn, 4096, length $drawn;
@@ -30,23 +36,34 @@ sub on_terminal {
 }
 
 my $lines = $source->reltool(@vacuum, '-nP')->{stderr};
-like($lines, qr{^pg_reltool: vacuuming: 100% of \d+ kB, [\d.]+ \w+/s, took }m, '-P gives plain lines on a pipe');
+like(
+    $lines,
+    qr{^pg_reltool: vacuuming: 100% of \d+ kB, [\d.]+ \w+/s, took }m,
+    '-P gives plain lines on a pipe'
+);
 unlike($lines, qr/[\r\e]/, '... without terminal codes');
 
 my $drawn = on_terminal('xterm');
-like($drawn, qr/\rvacuuming: 0% of .*\r\e\[K\z/, 'a terminal gets one line by default, cleared at the end');
+like(
+    $drawn,
+    qr/\rvacuuming: 0% of .*\r\e\[K\z/,
+    'a terminal gets one line by default, cleared at the end'
+);
 unlike($drawn, qr/\r[^\r\e]{40}/, '... which never wraps');
 like(on_terminal('dumb'), qr/\A[^\e]*vacuuming[^\e]*\z/, 'a dumb terminal gets plain lines');
 is(on_terminal('xterm', $_), q{}, "$_ turns it off") for qw(--no-progress -q);
 
 my $closed_pipe = [ $^X, '-e', 'pipe my $r, my $w; close $r; open STDERR, ">&", $w; exec @ARGV' ];
-exits($cluster->reltool(@vacuum, '-P', { wrapper => $closed_pipe }), 0, 'progress into a closed pipe does not kill the run');
+exits($cluster->reltool(@vacuum, '-P', { wrapper => $closed_pipe }),
+    0, 'progress into a closed pipe does not kill the run');
 
 sub signalled {
     my ($signal, $disposition) = @_;
     $cluster->reset_to($source);
     my $shim = { calls => ['write'], path => 'pg_control', signal_at => 1, signal => $signal };
-    return $cluster->reltool_json(@vacuum, { shim => $shim, wrapper => [ $^X, '-e', "\$SIG{$signal} = '$disposition'; exec \@ARGV" ] });
+    return $cluster->reltool_json(@vacuum,
+        { shim => $shim, wrapper => [ $^X, '-e', "\$SIG{$signal} = '$disposition'; exec \@ARGV" ] }
+    );
 }
 
 for my $signal (qw(INT TERM HUP)) {
@@ -64,9 +81,14 @@ exits($late, 2, 'the time limit stops the run early');
 like($late->{stderr}, qr/warning: the time limit was reached/, '... and is named');
 exits($cluster->reltool(@vacuum, '--time-limit=1h'), 0, 'with time enough, the next run finishes');
 
-my $endless = start_reltool(qw(simulate -P --strategy=scan --relations=1 --interleavings=4000000000));
+my $endless =
+  start_reltool(qw(simulate -P --strategy=scan --relations=1 --interleavings=4000000000));
 wait_until('simulate to begin', sub { $endless->{harness}->pump_nb; $endless->{stderr} =~ /scan/ });
 kill 'TERM', $endless->{pid};
-like(finish_reltool($endless)->{stderr}, qr/error: interrupted by SIGTERM/, 'a signal stops simulate');
+like(
+    finish_reltool($endless)->{stderr},
+    qr/error: interrupted by SIGTERM/,
+    'a signal stops simulate'
+);
 
 done_testing();

@@ -35,7 +35,7 @@ char rows_guess_separator(const Rows *rows);
 /* Fields beyond MOST_FIELDS are left out. False if a quote is left open. */
 bool rows_split(Rows *rows, char separator);
 
-/* Also "16384.0" and "16,384"; but not "16.000", which could mean two things. */
+/* Also "16384.0", "16,384" and "1.6384E+04"; but not "16.000", which could mean two things. */
 bool read_whole_number(const char *field, uint32_t *number);
 
 #endif

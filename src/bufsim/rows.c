@@ -139,6 +139,29 @@ rows_split(Rows *rows, char separator)
     return !quoted;
 }
 
+/* Only where no digit is left to the exponent: a spreadsheet rounds 1234567 to "1.23E+06". */
+static bool
+read_scientific(const char *field, uint32_t *number)
+{
+    const char *fraction = field + 1 + (field[1] == '.');
+    size_t nfraction = strspn(fraction, DIGITS);
+    const char *mark = fraction + nfraction;
+
+    if ((nfraction > 0 && field[1] != '.') || (*mark != 'e' && *mark != 'E') ||
+        strncmp(mark + 1, "+0", 2) != 0 || strspn(mark + 3, DIGITS) != 1 || mark[4] != '\0')
+        return false;
+
+    size_t exponent = (size_t) (mark[3] - '0');
+    uint64_t value = (uint64_t) (field[0] - '0');
+
+    if (exponent > nfraction || strspn(fraction + exponent, "0") != nfraction - exponent)
+        return false;
+    for (size_t i = 0; i < exponent; i++)
+        value = value * 10 + (uint64_t) (fraction[i] - '0');
+    *number = (uint32_t) value;
+    return value <= UINT32_MAX;
+}
+
 bool
 read_whole_number(const char *field, uint32_t *number)
 {
@@ -151,6 +174,8 @@ read_whole_number(const char *field, uint32_t *number)
 
     if (ndigits == 0)
         return false;
+    if (strpbrk(field, "eE"))
+        return read_scientific(field, number);
     for (;;)
     {
         for (; ndigits > 0 && value <= UINT32_MAX; ndigits--)

@@ -164,7 +164,10 @@ find_columns(const Rows *rows, size_t columns[FIELD_COUNT])
     return found;
 }
 
-/* psql's rules and footers, a comment, a spreadsheet's empty row, or the header once more. */
+/*
+ * psql's rules and footers, a comment, a Markdown fence, a spreadsheet's empty row, or the header
+ * once more. A spreadsheet's "#REF!" is no comment.
+ */
 static bool
 is_decoration(const Reader *reader)
 {
@@ -176,7 +179,8 @@ is_decoration(const Reader *reader)
         return false;
     (void) sscanf(line, "(%*[0-9] %*[^)])%n", &end);
     return line[strspn(line, "-+=|,;\" \t")] == '\0' || (end > 0 && line[end] == '\0') ||
-           line[0] == '#' || strcmp(line, "\\.") == 0 ||
+           strncmp(line, "# ", 2) == 0 || strncmp(line, "```", 3) == 0 ||
+           strcmp(line, "\\.") == 0 ||
            (find_columns(&reader->rows, columns) &&
             memcmp(columns, reader->columns, sizeof(columns)) == 0);
 }

@@ -31,12 +31,15 @@ test_on_threads(Strategy strategy, uint64_t seed)
     for (OperationKind kind = 0; kind < OPERATION_KINDS; kind++)
     {
         Scenario scenario = invented(1024, kind, 64);
-        TrialOptions options = {.method.strategy = strategy, .threads = 3, .seed = seed, .evict_any = true};
+        TrialOptions options = {
+            .method.strategy = strategy, .threads = 3, .seed = seed, .evict_any = true};
         TrialResult result = {0};
 
         must(trial_run(&scenario, &options, &result));
-        ok(result.violations.count == 0 && result.backend_actions > 0 && result.operations == scenario.operations.count,
-           "%s can %s while threads evict the same pages", strategy_name(strategy), operation_name(kind));
+        ok(result.violations.count == 0 && result.backend_actions > 0 &&
+               result.operations == scenario.operations.count,
+           "%s can %s while threads evict the same pages", strategy_name(strategy),
+           operation_name(kind));
         scenario_free(&scenario);
     }
 }
@@ -46,12 +49,15 @@ test_interleavings(Strategy strategy, uint64_t seed)
 {
     for (Fault fault = FAULT_NONE; fault < FAULT_COUNT; fault++)
     {
-        bool harmless = fault == FAULT_NONE || (fault == FAULT_STALE_SIZE && strategy < STRATEGY_LOOKUP);
+        bool harmless =
+            fault == FAULT_NONE || (fault == FAULT_STALE_SIZE && strategy < STRATEGY_LOOKUP);
         Exploration exploration = {0};
 
-        must(explore((DropMethod){.strategy = strategy, .fault = fault}, seed, 200, NULL, &exploration));
-        is_int(exploration.violations.count == 0, harmless, "%s with fault %s %s", strategy_name(strategy),
-               fault == FAULT_NONE ? "none" : fault_name(fault), harmless ? "holds" : "is caught");
+        must(explore((DropMethod){.strategy = strategy, .fault = fault}, seed, 200, NULL,
+                     &exploration));
+        is_int(exploration.violations.count == 0, harmless, "%s with fault %s %s",
+               strategy_name(strategy), fault == FAULT_NONE ? "none" : fault_name(fault),
+               harmless ? "holds" : "is caught");
     }
 }
 
@@ -67,7 +73,8 @@ test_races_are_met(void)
         Trace trace = {0};
         TrialResult result = {0};
 
-        must(interleaving_run((DropMethod){.strategy = STRATEGY_SCAN}, interleaving, &trace, &result));
+        must(interleaving_run((DropMethod){.strategy = STRATEGY_SCAN}, interleaving, &trace,
+                              &result));
         for (size_t i = 0; i < trace.lines.count; i++)
         {
             waits += strstr(trace.lines.items[i], "waits for a pin") != NULL;
@@ -85,12 +92,17 @@ test_clock_sweep(void)
 
     must(pool_create(LEAST_BUFFERS, false, &pool));
     for (BufferId buffer = 0; buffer < LEAST_BUFFERS - 1; buffer++)
-        pool_preload(pool, buffer, backend_page(buffer), (buffer == 4 ? 0 : buffer == 9 ? 1 : 3) * BUF_USAGE);
+        pool_preload(pool, buffer, backend_page(buffer),
+                     (buffer == 4   ? 0
+                      : buffer == 9 ? 1
+                                    : 3) *
+                         BUF_USAGE);
     pool_open(pool);
     pool_pin_buffer(pool, 4);
     is_int(pool_claim(pool), LEAST_BUFFERS - 1, "a free buffer is taken first");
     is_int(pool_claim(pool), 9, "then the least used that is not pinned");
-    is_int(pool_discard(pool, 4, backend_page(4)), DISCARD_PINNED, "a pinned page is not discarded");
+    is_int(pool_discard(pool, 4, backend_page(4)), DISCARD_PINNED,
+           "a pinned page is not discarded");
     pool_mark_dirty(pool, 9);
     ok(!pool_evict(pool, 9), "a dirty page is not evicted");
     pool_free(pool);
@@ -188,14 +200,16 @@ test_sabotage(Sabotage how, ViolationKind expected)
     else
     {
         must(trial_drop(&trial, operation, &seconds));
-        for (victim = 0; !(pool->headers[victim].state & BUF_DIRTY) || pool->headers[victim].database != BACKEND_DATABASE;)
+        for (victim = 0; !(pool->headers[victim].state & BUF_DIRTY) ||
+                         pool->headers[victim].database != BACKEND_DATABASE;)
             victim++;
         victim = sabotage(pool, how, victim);
     }
 
     /* A lost page must be found even without an audit. */
     must(trial_check(&trial, operation, how != LOSE_BYSTANDER));
-    ok(is_named(&violations, expected, victim), "sabotage %d is found as %s", how, violation_name(expected));
+    ok(is_named(&violations, expected, victim), "sabotage %d is found as %s", how,
+       violation_name(expected));
     trial_close(&trial);
     scenario_free(&scenario);
 }
@@ -203,12 +217,18 @@ test_sabotage(Sabotage how, ViolationKind expected)
 int
 main(void)
 {
-    static const ViolationKind expected[SABOTAGES] = {
-        [LOSE_BYSTANDER] = VIOLATION_PAGE_LOST, [KEEP_DOOMED] = VIOLATION_DROPPED_PAGE_WRITTEN,
-        [FORGET_DIRTY] = VIOLATION_CHANGE_LOST, [CHANGE_TAG] = VIOLATION_UNKNOWN_PAGE,
-        [UNMAP] = VIOLATION_MAPPING, [LOOP_MAPPING] = VIOLATION_MAPPING, [UNLIST] = VIOLATION_LISTS,
-        [LOOP_LIST] = VIOLATION_LISTS, [LEAK_FREE_BUFFER] = VIOLATION_FREE_LIST,
-        [LOOP_FREE_LIST] = VIOLATION_FREE_LIST, [LEAK_PIN] = VIOLATION_PIN};
+    static const ViolationKind expected[SABOTAGES] = {[LOSE_BYSTANDER] = VIOLATION_PAGE_LOST,
+                                                      [KEEP_DOOMED] =
+                                                          VIOLATION_DROPPED_PAGE_WRITTEN,
+                                                      [FORGET_DIRTY] = VIOLATION_CHANGE_LOST,
+                                                      [CHANGE_TAG] = VIOLATION_UNKNOWN_PAGE,
+                                                      [UNMAP] = VIOLATION_MAPPING,
+                                                      [LOOP_MAPPING] = VIOLATION_MAPPING,
+                                                      [UNLIST] = VIOLATION_LISTS,
+                                                      [LOOP_LIST] = VIOLATION_LISTS,
+                                                      [LEAK_FREE_BUFFER] = VIOLATION_FREE_LIST,
+                                                      [LOOP_FREE_LIST] = VIOLATION_FREE_LIST,
+                                                      [LEAK_PIN] = VIOLATION_PIN};
     Rng rng = rng_seeded(1);
 
     test_clock_sweep();

@@ -83,10 +83,12 @@ test_escapes(Capture *got)
         is_str(captured(got), cases[i].csv ? cases[i].csv : cases[i].safe, "... and in CSV");
     }
     print_safe(capture(got), "%2000s\n", "\n");
-    ok(strcmp(captured(got) + 1999, "\\x0a\n") == 0, "only the format's own newline stays, however long the text");
+    ok(strcmp(captured(got) + 1999, "\\x0a\n") == 0,
+       "only the format's own newline stays, however long the text");
     put_safe_within(capture(got), "a表表", 4);
     is_str(captured(got), "a表", "a wide character is not cut in half");
-    is_str(qualified_name(NULL, "s1", "A\".b").text, "s1.\"A\"\".b\"", "names are quoted for --table");
+    is_str(qualified_name(NULL, "s1", "A\".b").text, "s1.\"A\"\".b\"",
+           "names are quoted for --table");
 }
 
 static void
@@ -112,7 +114,8 @@ test_json(Capture *got)
 static void
 test_table(Capture *got)
 {
-    static const Column columns[] = {{"name", ALIGN_LEFT}, {"n", ALIGN_RIGHT}, {"note", ALIGN_LEFT}};
+    static const Column columns[] = {
+        {"name", ALIGN_LEFT}, {"n", ALIGN_RIGHT}, {"note", ALIGN_LEFT}};
     const char *const names[] = {"表表表", "e\xCC\x81", "\a"};
     Table table = table_begin(columns, lengthof(columns));
 
@@ -123,7 +126,11 @@ test_table(Capture *got)
         table_cell(&table, "%s", i == 0 ? "x" : "");
     }
     table_print(&table, capture(got));
-    is_str(captured(got), "name        n  note\n" "表表表      0  x\n" "e\xCC\x81         600\n" "\\x07    1,200\n",
+    is_str(captured(got),
+           "name        n  note\n"
+           "表表表      0  x\n"
+           "e\xCC\x81         600\n"
+           "\\x07    1,200\n",
            "a table is aligned by display width, with no blanks at the end");
 }
 
@@ -136,7 +143,10 @@ test_huge_report(Capture *got)
     for (uint64_t i = 0; i < MANY; i++)
     {
         RelationName name = {"db", "s", arena_printf(&result.arena, "t%" PRIu64, i)};
-        RelationResult relation = {.name = name, .kind = "table", .bytes_before = (i == 777 ? MANY : i) * 8192, .tuples_removed = 1};
+        RelationResult relation = {.name = name,
+                                   .kind = "table",
+                                   .bytes_before = (i == 777 ? MANY : i) * 8192,
+                                   .tuples_removed = 1};
         Skip skip = {name, i == 555 ? "a rare reason" : i % 2 ? "odd" : "even", NULL};
 
         if (vec_push(&result.relations, relation) != OK || vec_push(&result.skipped, skip) != OK)
@@ -146,8 +156,10 @@ test_huge_report(Capture *got)
     run_report_notes(&report, got->out);
     ok(count_lines(captured(got)) < 45, "the report of 100,000 relations fits a screen");
     ok(strstr(got->text, "removed\ndb.s.t777 ") != NULL, "... starts with the largest gain");
-    ok(strstr(got->text, "... and 99,985 more") && strstr(got->text, "Removed 100,000 dead rows"), "... counts the rest");
-    ok(strstr(got->text, "db.s.t555: a rare reason") && strstr(got->text, "... and 49,995 more"), "... and gives every reason for a skip");
+    ok(strstr(got->text, "... and 99,985 more") && strstr(got->text, "Removed 100,000 dead rows"),
+       "... counts the rest");
+    ok(strstr(got->text, "db.s.t555: a rare reason") && strstr(got->text, "... and 49,995 more"),
+       "... and gives every reason for a skip");
 
     report.verbose = true;
     run_report_text(&report, capture(got));
@@ -184,8 +196,10 @@ test_progress(void)
     dup2(saved, STDERR_FILENO);
     close(saved);
 
-    ok(status == OK && progress.stop_at == 0 && pread(fileno(log), text, sizeof(text) - 1, 0) > 0, "threads report progress");
-    ok(strstr(text, "working: 25% of 8 MB, ") && strstr(text, " left (scanning t\\x1b)\n"), "... as percent, time left and phase");
+    ok(status == OK && progress.stop_at == 0 && pread(fileno(log), text, sizeof(text) - 1, 0) > 0,
+       "threads report progress");
+    ok(strstr(text, "working: 25% of 8 MB, ") && strstr(text, " left (scanning t\\x1b)\n"),
+       "... as percent, time left and phase");
     error_free(status);
     fclose(log);
 }
@@ -197,7 +211,8 @@ test_time_limit(uint64_t limit, double work)
     double before = monotonic_seconds();
 
     progress_begin(&progress, PROGRESS_HIDDEN, limit * SECOND);
-    ok(progress.stop_at >= before + work - 1e-3 && progress.stop_at <= monotonic_seconds() + work + 1e-3,
+    ok(progress.stop_at >= before + work - 1e-3 &&
+           progress.stop_at <= monotonic_seconds() + work + 1e-3,
        "of %" PRIu64 " seconds, %.0f are for work", limit, work);
     progress_end(&progress);
 }

@@ -13,7 +13,8 @@ typedef struct Case
 } Case;
 
 static void
-check_cases(Status (*parse)(const char *, uint64_t, uint64_t *), uint64_t bare_unit, const Case *cases, size_t count)
+check_cases(Status (*parse)(const char *, uint64_t, uint64_t *), uint64_t bare_unit,
+            const Case *cases, size_t count)
 {
     for (size_t i = 0; i < count; i++)
     {
@@ -34,16 +35,38 @@ parse_from_two(const char *text, uint64_t most, uint64_t *count)
 int
 main(void)
 {
-    static const Case sizes[] = {
-        {"64kB", 65536}, {"64 KB", 65536}, {" 1.5gb ", 1610612736}, {"64M", 67108864}, {"1GiB", 1073741824},
-        {"2TB", 2199023255552}, {"3", 24576}, {"3B", 3}, {".5k", 512}, {"+1.k", 1024}, {"0.0005kB", 1},
-        {"9223372036854775807B", INT64_MAX}, {"9223372036854775808B", INVALID}, {"18446744073709551617B", INVALID},
-        {"16777216TB", INVALID}, {"", INVALID}, {".", INVALID}, {"MB", INVALID}, {"-1MB", INVALID}, {"1,5GB", INVALID},
-        {"1MB x", INVALID}, {"1 2", INVALID}, {"nan", INVALID}, {"0x10", INVALID}, {"1s", INVALID}};
-    static const Case durations[] = {{"30min", 1800000000}, {"1.5 H", 5400000000}, {"200ms", 200000}, {"7us", 7},
-        {"1d", 86400000000}, {"90", 90000000}, {"5m", 300000000}, {"1h30min", INVALID}, {"1MB", INVALID}};
-    static const Case counts[] = {{"2", 2}, {" 64 ", 64}, {"1", INVALID}, {"65", INVALID}, {"3x", INVALID},
-        {"", INVALID}, {"-3", INVALID}, {"18446744073709551619", INVALID}};
+    static const Case sizes[] = {{"64kB", 65536},
+                                 {"64 KB", 65536},
+                                 {" 1.5gb ", 1610612736},
+                                 {"64M", 67108864},
+                                 {"1GiB", 1073741824},
+                                 {"2TB", 2199023255552},
+                                 {"3", 24576},
+                                 {"3B", 3},
+                                 {".5k", 512},
+                                 {"+1.k", 1024},
+                                 {"0.0005kB", 1},
+                                 {"9223372036854775807B", INT64_MAX},
+                                 {"9223372036854775808B", INVALID},
+                                 {"18446744073709551617B", INVALID},
+                                 {"16777216TB", INVALID},
+                                 {"", INVALID},
+                                 {".", INVALID},
+                                 {"MB", INVALID},
+                                 {"-1MB", INVALID},
+                                 {"1,5GB", INVALID},
+                                 {"1MB x", INVALID},
+                                 {"1 2", INVALID},
+                                 {"nan", INVALID},
+                                 {"0x10", INVALID},
+                                 {"1s", INVALID}};
+    static const Case durations[] = {
+        {"30min", 1800000000}, {"1.5 H", 5400000000}, {"200ms", 200000}, {"7us", 7},
+        {"1d", 86400000000},   {"90", 90000000},      {"5m", 300000000}, {"1h30min", INVALID},
+        {"1MB", INVALID}};
+    static const Case counts[] = {
+        {"2", 2},        {" 64 ", 64},  {"1", INVALID},  {"65", INVALID},
+        {"3x", INVALID}, {"", INVALID}, {"-3", INVALID}, {"18446744073709551619", INVALID}};
 
     check_cases(parse_size, 8192, sizes, lengthof(sizes));
     check_cases(parse_duration, SECOND, durations, lengthof(durations));
