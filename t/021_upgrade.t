@@ -41,7 +41,11 @@ sub upgrade {
       and unlink $link
       and symlink $moved, $link
       or BAIL_OUT("could not move the tablespace: $!");
-    return ($new, $old);
+
+    # pg_upgrade resets the counter behind the LSNs of unlogged GiST pages. With the old pages ahead
+    # of it, the server's own insertions can loop for ever, whether or not the tool has run.
+    $new->start->psql('REINDEX INDEX unlogged_spot_idx');
+    return ($new->stop, $old);
 }
 
 my ($cluster, $old) = upgrade();
