@@ -61,7 +61,8 @@ typedef struct Usage
  * they then have. A file is an orphan only if the catalog that would name it was read. "catalog"
  * may be NULL; else it was loaded with an empty selection. No family is selected yet.
  */
-MUST_USE Status usage_build(const Catalog *catalog, Inventory *inventory, Usage *usage);
+MUST_USE Status usage_build(const Catalog *catalog, const Transactions *transactions,
+                            Inventory *inventory, Usage *usage);
 
 /* NULL if there is none. */
 RelationUsage *usage_find(const Usage *usage, RelLocator locator);

@@ -33,7 +33,7 @@ static const struct
 } roles[] = {
     [ROLE_RELATION_UNKNOWN] = {CATEGORY_RELATIONS, "its catalogs could not be read"},
     [ROLE_RELATION] = {CATEGORY_RELATIONS, "pg_class names it"},
-    [ROLE_RELATION_PENDING] = {CATEGORY_RELATIONS, "a prepared transaction made it"},
+    [ROLE_RELATION_PENDING] = {CATEGORY_RELATIONS, "a transaction that may yet commit made it"},
     [ROLE_ORPHAN] = {CATEGORY_ORPHANS, "no row of pg_class names it"},
     [ROLE_ORPHAN_UNDECIDED] = {CATEGORY_ORPHANS, "its transaction is not known to have committed"},
     [ROLE_ORPHAN_DATABASE] = {CATEGORY_ORPHANS, "no row of pg_database names its directory"},

@@ -55,7 +55,7 @@ survey_take(const Cluster *cluster, unsigned jobs, const Monitor *monitor, Surve
     }
     TRY(retention_judge(cluster, &survey->slots, slots_known, &survey->inventory,
                         &survey->retention));
-    return usage_build(survey->catalog, &survey->inventory, &survey->usage);
+    return usage_build(survey->catalog, survey->transactions, &survey->inventory, &survey->usage);
 }
 
 /* A base backup's pg_control can say anything. */

@@ -126,6 +126,8 @@ add_database(Usage *usage, const Database *database)
 /* What the catalogs can say of the files in one directory. */
 typedef struct Knowledge
 {
+    const Catalog *catalog;
+    const Transactions *transactions;
     const Directory *directory;
     const Database *database;
     bool complete; /* a relation that they do not name does not exist */
@@ -133,9 +135,10 @@ typedef struct Knowledge
 } Knowledge;
 
 static Knowledge
-knowledge_of(const Catalog *catalog, const Directory *directory)
+knowledge_of(const Catalog *catalog, const Transactions *transactions, const Directory *directory)
 {
-    Knowledge knowledge = {.directory = directory};
+    Knowledge knowledge = {
+        .catalog = catalog, .transactions = transactions, .directory = directory};
 
     if (!catalog || directory->zone != ZONE_DATABASE)
         return knowledge;
@@ -153,21 +156,33 @@ knowledge_of(const Catalog *catalog, const Directory *directory)
     return knowledge;
 }
 
-static bool
-is_pending(const Catalog *catalog, const Knowledge *knowledge, RelLocator locator)
+/* Of a file that no visible row of pg_class names. */
+static FileRole
+role_without_row(const Knowledge *knowledge, RelLocator locator)
 {
+    const Catalog *catalog = knowledge->catalog;
     const Database *first = knowledge->database ? knowledge->database : catalog->databases;
     const Database *end = knowledge->database ? first + 1 : first + catalog->ndatabases;
+    FileRole role = ROLE_ORPHAN;
 
     for (const Database *database = first; database < end; database++)
+    {
         for (size_t i = 0; i < database->other_locators.count; i++)
-            if (same_locator(database->other_locators.items[i], locator))
-                return true;
-    return false;
+        {
+            Xid inserter = database->other_inserters.items[i];
+
+            if (!same_locator(database->other_locators.items[i], locator))
+                continue;
+            if (inserter == INVALID_XID || transactions_prepared(knowledge->transactions, inserter))
+                return ROLE_RELATION_PENDING;
+            role = ROLE_ORPHAN_UNDECIDED;
+        }
+    }
+    return role;
 }
 
 static Status
-attribute_file(Usage *usage, const Catalog *catalog, const Knowledge *knowledge, File *file)
+attribute_file(Usage *usage, const Knowledge *knowledge, File *file)
 {
     RelLocator locator = file_locator(file);
     RelationUsage *owner = usage_find(usage, locator);
@@ -175,8 +190,8 @@ attribute_file(Usage *usage, const Catalog *catalog, const Knowledge *knowledge,
     if (owner && owner->relation)
         file->role = ROLE_RELATION;
     else if (knowledge->complete)
-        file->role = is_pending(catalog, knowledge, locator) ? ROLE_RELATION_PENDING : ROLE_ORPHAN;
-    if (file->role == ROLE_ORPHAN)
+        file->role = role_without_row(knowledge, locator);
+    if (role_category(file->role) == CATEGORY_ORPHANS)
         return OK;
     if (!owner)
     {
@@ -200,18 +215,19 @@ tally_add(Tally *tally, const File *file)
 }
 
 static Status
-attribute_files(Usage *usage, const Catalog *catalog, Inventory *inventory)
+attribute_files(Usage *usage, const Catalog *catalog, const Transactions *transactions,
+                Inventory *inventory)
 {
     Knowledge knowledge = {0};
 
     vec_foreach (file, &inventory->files)
     {
         if (file->directory != knowledge.directory)
-            knowledge = knowledge_of(catalog, file->directory);
+            knowledge = knowledge_of(catalog, transactions, file->directory);
         if (knowledge.no_such_database && file->role != ROLE_NOT_A_FILE)
             file->role = ROLE_ORPHAN_DATABASE;
         else if (file->role == ROLE_RELATION_UNKNOWN)
-            TRY(attribute_file(usage, catalog, &knowledge, file));
+            TRY(attribute_file(usage, &knowledge, file));
         tally_add(&usage->categories[role_category(file->role)], file);
         tally_add(&usage->total, file);
     }
@@ -245,7 +261,8 @@ sum_families(Usage *usage)
 }
 
 Status
-usage_build(const Catalog *catalog, Inventory *inventory, Usage *usage)
+usage_build(const Catalog *catalog, const Transactions *transactions, Inventory *inventory,
+            Usage *usage)
 {
     size_t named = 0;
 
@@ -263,7 +280,7 @@ usage_build(const Catalog *catalog, Inventory *inventory, Usage *usage)
 
     for (size_t i = 0; catalog && i < catalog->ndatabases; i++)
         TRY(add_database(usage, &catalog->databases[i]));
-    TRY(attribute_files(usage, catalog, inventory));
+    TRY(attribute_files(usage, catalog, transactions, inventory));
     sum_families(usage);
     return OK;
 }
