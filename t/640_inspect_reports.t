@@ -71,7 +71,7 @@ subtest 'selecting' => sub {
 subtest 'whose file is this' => sub {
     my ($filenode) = $path{docs} =~ /(\d+)$/;
     my $docs = 'relations postgres docs';
-    is(owners('-t', $_), "$docs main 0", $_) for $path{docs}, "./$path{docs}", "/other/host/$path{docs}", $filenode;
+    is(owners('-t', $_), "$docs main 0", "as $_") for $path{docs}, "./$path{docs}", "/other/host/$path{docs}", $filenode;
     is(owners('-t', "$path{docs}.3"), "$docs main 3", 'a segment that does not exist');
     like(owners('-t', "$path{$toast}_fsm"), qr/^relations postgres pg_toast_\d+ docs fsm 0$/, 'the map of a TOAST table');
     is(owners('-t', $_), 'relations postgres docs_pkey docs main 0', $_)
