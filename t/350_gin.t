@@ -4,7 +4,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(any sum0 uniq);
+use List::Util          qw(any sum0 uniq);
 use Reltool::IndexPages qw(index_pages gin_meta live_tids entries_ok);
 use Reltool::Test;
 use Test::More;
@@ -59,7 +59,8 @@ $cluster->psql(<<~"SQL") for sort keys %dead_pending;
 
 my %table_of = (
     (map { $_ => 'docs' } qw(docs_trgm docs_tags docs_json docs_path docs_multi)),
-    map { ("${_}_tags" => $_) } 'trees', keys %dead_pending
+    map { ("${_}_tags" => $_) } 'trees',
+    keys %dead_pending
 );
 my @indexes = sort keys %table_of;
 my %live    = map { $_ => live_tids($cluster, $_) } uniq values %table_of;
@@ -68,9 +69,10 @@ my $rows = snapshot($cluster, catalogs => 0);
 $cluster->stop;
 
 my %before = map { $_ => [ index_pages($cluster, $_, 'gin') ] } @indexes;
-ok((any { $_->{pending} } @{ $before{$_} }), "$_ has a pending list") for grep { !/path|trees/ } @indexes;
-ok((any { $_->{entry} && !$_->{leaf} } @{ $before{docs_tags} }), 'an entry tree has two levels');
-ok((any { $_->{data} && !$_->{leaf} } @{ $before{trees_tags} }), 'a posting tree has two levels');
+ok((any { $_->{pending} } @{ $before{$_} }), "$_ has a pending list")
+  for grep { !/path|trees/ } @indexes;
+ok((any { $_->{entry} && !$_->{leaf} } @{ $before{docs_tags} }),  'an entry tree has two levels');
+ok((any { $_->{data}  && !$_->{leaf} } @{ $before{trees_tags} }), 'a posting tree has two levels');
 cmp_ok(scalar(grep { $_->{pending} && !$_->{full_row} } @{ $before{pending_all_tags} }),
     '>', 32, 'rows span more pending pages than change at once');
 
@@ -89,20 +91,26 @@ for my $index (@indexes) {
           sum0(map { scalar @{ $_->{tids} } } @{$new}),
         pages_deleted => scalar grep { $_->{deleted} } @{$new},
     );
-    is_deeply([ map { +{ %{ relation_in($_, $index) }{ keys %found } } } $run, $planned ],
-        [ \%found, \%found ], "$index: the run and the dry run report what happened");
+    is_deeply(
+        [ map { +{ %{ relation_in($_, $index) }{ keys %found } } } $run, $planned ],
+        [ \%found,                                                       \%found ],
+        "$index: the run and the dry run report what happened"
+    );
 
     my $meta = gin_meta($cluster, $index);
     my @list;
     for (my $at = $meta->{head} ; defined $at ; $at = $new->[$at]{right}) {    ## no critic (CStyle)
         push @list, $new->[$at];
     }
-    my $tail = @list ? page_header($cluster->read_page($cluster->relation_path($index), $list[-1]{block})) : undef;
+    my $tail =
+      @list
+      ? page_header($cluster->read_page($cluster->relation_path($index), $list[-1]{block}))
+      : undef;
     is_deeply(
         $meta,
         {
-            head          => @list ? $list[0]{block}                  : undef,
-            tail          => @list ? $list[-1]{block}                 : undef,
+            head          => @list ? $list[0]{block}                 : undef,
+            tail          => @list ? $list[-1]{block}                : undef,
             tail_free     => @list ? $tail->{upper} - $tail->{lower} : 0,
             pending_pages => scalar(grep { $_->{pending} && @{ $_->{tids} } } @{$new}),
             pending_rows  => scalar(uniq map { @{ $_->{tids} } } @list),
@@ -119,21 +127,34 @@ cmp_ok(relation_in($run, 'trees_tags')->{pages_deleted}, '>=', 2, 'empty leaves 
 
 my @queries = (
     map({ "SELECT id FROM docs WHERE $_" } (
-        q{words LIKE '%c4c%'}, q{words ~ 'a8[0-9]'},  q{tags @> '{-1}'},
-        q{tags && '{3, 2200, 1000}'}, q{tags = '{}'}, q{tags <@ '{-1, 4, 5, 54, 55}'},
-        q{doc ? 'key30'},      q{doc @> '{"k": 3}'},  q{id > 800 AND id % 5 > 0 AND tags @> '{9}'}
+            q{words LIKE '%c4c%'},
+            q{words ~ 'a8[0-9]'},
+            q{tags @> '{-1}'},
+            q{tags && '{3, 2200, 1000}'},
+            q{tags = '{}'},
+            q{tags <@ '{-1, 4, 5, 54, 55}'},
+            q{doc ? 'key30'},
+            q{doc @> '{"k": 3}'},
+            q{id > 800 AND id % 5 > 0 AND tags @> '{9}'}
     )),
     map({ "SELECT id FROM trees WHERE tags @> '{$_}'" } '0', '1', '0, 2'),
-    map { ("SELECT id FROM $_ WHERE tags @> (keys(105, 1) || keys(150, 1))", "SELECT id FROM $_ WHERE tags && (keys(7, 1) || keys(215, 1))") }
+    map {
+        (
+            "SELECT id FROM $_ WHERE tags @> (keys(105, 1) || keys(150, 1))",
+            "SELECT id FROM $_ WHERE tags && (keys(7, 1) || keys(215, 1))"
+        )
+      }
       sort keys %dead_pending
 );
 judge_ok($cluster, $rows, 'the judge', queries => \@queries);
 
-is($cluster->reltool_json('vacuum', @selection)->{json}{pages_written}, 0, 'a second run has no work');
+is($cluster->reltool_json('vacuum', @selection)->{json}{pages_written},
+    0, 'a second run has no work');
 
 $cluster->start;
 for my $index (qw(trees_tags pending_all_tags)) {
-    is( $cluster->psql("SELECT blkno FROM pg_freespace('$index') WHERE avail > 0 ORDER BY 1"),
+    is(
+        $cluster->psql("SELECT blkno FROM pg_freespace('$index') WHERE avail > 0 ORDER BY 1"),
         join("\n", map { $_->{block} } grep { $_->{deleted} } @{ $after{$index} }),
         "$index: the deleted pages are in the free-space map"
     );
@@ -145,8 +166,14 @@ $cluster->psql(<<~'SQL');
     INSERT INTO pending_all SELECT 1, keys(1, 300);
     SQL
 is($cluster->psql($sizes), $size, 'the server takes them before it extends an index');
-$cluster->psql("INSERT INTO $_ VALUES (-1, keys(105, 1) || keys(150, 1))") for sort keys %dead_pending;
+$cluster->psql("INSERT INTO $_ VALUES (-1, keys(105, 1) || keys(150, 1))")
+  for sort keys %dead_pending;
 $cluster->psql("SELECT gin_clean_pending_list('$_')") for @indexes;
-judge_ok($cluster->stop, undef, 'after the server has merged the pending lists', catalogs => 0, in_place => 1, queries => \@queries);
+judge_ok(
+    $cluster->stop, undef, 'after the server has merged the pending lists',
+    catalogs => 0,
+    in_place => 1,
+    queries  => \@queries
+);
 
 done_testing;

@@ -4,7 +4,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(all any first);
+use List::Util          qw(all any first);
 use Reltool::IndexPages qw(index_pages live_tids entries_ok pack_tid);
 use Reltool::Test;
 use Test::More;
@@ -46,8 +46,8 @@ sub uncompress_data_leaf {
     my ($page) = @_;
     my @tids = @{ $page->{tids} };
     substr $_, 32, $SPECIAL - 32, pack 'a' . ($SPECIAL - 32), join q{}, map { pack_tid($_) } @tids;
-    substr $_, 12,           2, pack 'S',  24;
-    substr $_, $SPECIAL + 4, 4, pack 'S2', scalar @tids, 3;
+    substr $_, 12, 2,             pack 'S',  24;
+    substr $_, $SPECIAL + 4, 4,   pack 'S2', scalar @tids, 3;
     return;
 }
 
@@ -58,13 +58,19 @@ sub uncompress_entry_leaf {
         my $entry = $page->{entries}[ $line->{number} - 1 ];
         my $tuple = substr $old, $line->{offset}, $line->{length};
         if ($entry->{key}) {
-            $tuple = pack 'a* x!8', join q{}, $entry->{key}, map { pack_tid($_) } @{ $entry->{tids} };
+            $tuple = pack 'a* x!8', join q{}, $entry->{key},
+              map { pack_tid($_) } @{ $entry->{tids} };
             substr $tuple, 0, 2, pack 'S', 0;
             substr $tuple, 6, 2, pack 'S', unpack('x6 S', $tuple) & 0xE000 | length $tuple;
         }
         $upper -= length $tuple;
         substr $_, $upper, length $tuple, $tuple;
-        set_line_pointer(\$_, $line->{number}, offset => $upper, flags => 1, length => length $tuple);
+        set_line_pointer(
+            \$_, $line->{number},
+            offset => $upper,
+            flags  => 1,
+            length => length $tuple
+        );
     }
     substr $_, 14, 2, pack 'S', $upper;
     return;
@@ -93,18 +99,24 @@ $cluster->patch_page(
     $file{unfinished},
     $parent->{block},
     sub {
-        substr $_, 46, $SPECIAL - 46, substr($_, 56, $SPECIAL - 56) . "\0" x 10;
-        substr $_, 12,           2, pack 'S', page_header($_)->{lower} - 10;
-        substr $_, $SPECIAL + 4, 2, pack 'S', $parent->{count} - 1;
+        substr $_, 46,           $SPECIAL - 46, substr($_, 56, $SPECIAL - 56) . "\0" x 10;
+        substr $_, 12,           2,             pack 'S', page_header($_)->{lower} - 10;
+        substr $_, $SPECIAL + 4, 2,             pack 'S', $parent->{count} - 1;
     }
 );
 
 # As after a crash before they were linked: pages whose rows have since been cut off the heap.
 my $gone    = pack_tid(5000 * 2048 + 1);
 my @orphans = (
-    pack('x12 S4 x12 a6 S x8144 L S2', 40, $SPECIAL, $SPECIAL, 0x2004, $gone, 0, 0xFFFF_FFFF, 0, 0x83),
-    pack('x12 S4 x4 L x8140 a6 S x8 L S2',
-        28, 8168, $SPECIAL, 0x2004, 8168 | 1 << 15 | 16 << 17, $gone, 16, 0xFFFF_FFFF, 1, 0x30),
+    pack(
+        'x12 S4 x12 a6 S x8144 L S2',
+        40, $SPECIAL, $SPECIAL, 0x2004, $gone, 0, 0xFFFF_FFFF, 0, 0x83
+    ),
+    pack(
+        'x12 S4 x4 L x8140 a6 S x8 L S2',
+        28,    8168, $SPECIAL,    0x2004, 8168 | 1 << 15 | 16 << 17,
+        $gone, 16,   0xFFFF_FFFF, 1,      0x30
+    ),
     "\0" x 8192,
 );
 my $end = $cluster->block_count($file{orphans});
@@ -112,17 +124,22 @@ $cluster->write_page($file{orphans}, $end + $_, $orphans[$_]) for 0 .. $#orphans
 
 my %before = map { $_ => [ pages_of($_) ] } @tables;
 ok((all { !$_->{packed} || $_->{deleted} } @{ $before{old_format} }), 'no leaf is compressed');
-ok($before{unfinished}[$left_half]{split}, 'a split is unfinished');
-is(scalar(grep { "@{ $_->{tids} }" eq 5000 * 2048 + 1 } @{ $before{orphans} }), 2, 'two pages are orphans');
+ok($before{unfinished}[$left_half]{split},                            'a split is unfinished');
+is(scalar(grep { "@{ $_->{tids} }" eq 5000 * 2048 + 1 } @{ $before{orphans} }),
+    2, 'two pages are orphans');
 
 my @queries = map {
     my $table = $_;
     map { "SELECT id FROM $table WHERE tags @> '{$_}'" } '0', '0, 1', '102'
 } @tables;
-is( $cluster->start->psql("SET enable_seqscan = off; SELECT count(*) FROM $_ WHERE tags && '{0, 100, 101, 102, 103, 104}'"),
+is(
+    $cluster->start->psql(
+        "SET enable_seqscan = off; SELECT count(*) FROM $_ WHERE tags && '{0, 100, 101, 102, 103, 104}'"
+    ),
     scalar keys %{ $live{$_} },
     "the server reads $_ as it was made"
-  ) && $cluster->stop
+  )
+  && $cluster->stop
   for @tables;
 
 exits($cluster->reltool('vacuum', map { ('-t', $_) } @tables), 0, 'vacuum');
@@ -130,19 +147,36 @@ my %after = map { $_ => [ pages_of($_) ] } @tables;
 $live{orphans}{ 5000 * 2048 + 1 } = 1;
 entries_ok($before{$_}, $after{$_}, $live{$_}, $_) for @tables;
 
-ok((any { $_->{deleted} && !$before{old_format}[ $_->{block} ]{deleted} } @{ $after{old_format} }),
-    'an uncompressed leaf is deleted');
+ok(
+    (any { $_->{deleted} && !$before{old_format}[ $_->{block} ]{deleted} } @{ $after{old_format} }),
+    'an uncompressed leaf is deleted'
+);
 is_deeply(
-    [ map { $_->{deleted} ? 'deleted' : scalar @{ $_->{tids} } } @{ $after{unfinished} }[ $left_half, $right_half, $next ] ],
+    [
+        map { $_->{deleted} ? 'deleted' : scalar @{ $_->{tids} } }
+          @{ $after{unfinished} }[ $left_half, $right_half, $next ]
+    ],
     [ 0, 0, 'deleted' ],
     'the halves of the split stay, though empty, and the next leaf goes'
 );
-is($after{unfinished}[$right_half]{right}, $after{unfinished}[ $parent->{block} ]{children}[2], 'the right half is linked past it');
+is(
+    $after{unfinished}[$right_half]{right},
+    $after{unfinished}[ $parent->{block} ]{children}[2],
+    'the right half is linked past it'
+);
 judge_ok($cluster, $rows, 'the judge', queries => \@queries);
 
-$cluster->start->psql("INSERT INTO $_ SELECT i, '{0, 1}' FROM generate_series(1, 30000) i; SELECT gin_clean_pending_list('${_}_tags')") && $cluster->stop
+$cluster->start->psql(
+    "INSERT INTO $_ SELECT i, '{0, 1}' FROM generate_series(1, 30000) i; SELECT gin_clean_pending_list('${_}_tags')"
+  )
+  && $cluster->stop
   for qw(old_format unfinished);
 ok(!(any { $_->{split} } pages_of('unfinished')), 'the server finishes the split');
-judge_ok($cluster, undef, 'after the server has refilled the leaves', tables => \@judged, in_place => 1, queries => \@queries);
+judge_ok(
+    $cluster, undef, 'after the server has refilled the leaves',
+    tables   => \@judged,
+    in_place => 1,
+    queries  => \@queries
+);
 
 done_testing;

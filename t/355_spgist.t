@@ -4,7 +4,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(all any uniq);
+use List::Util          qw(all any uniq);
 use Reltool::IndexPages qw(index_pages live_tids entries_ok);
 use Reltool::Test;
 use Test::More;
@@ -54,9 +54,9 @@ sub tuples_in {
 
 # How many chains begin with a dead row and go on to a live one.
 sub dead_heads {
-    my ($page) = @_;
-    my @tuples = grep { $_->{tid} } tuples_in($page);
-    my %is_next = map { $_->{next} => 1 } @tuples;
+    my ($page)  = @_;
+    my @tuples  = grep { $_->{tid} } tuples_in($page);
+    my %is_next = map  { $_->{next} => 1 } @tuples;
     return grep {
              !$is_next{ $_->{number} }
           && !$live{places}{ $_->{tid} }
@@ -67,10 +67,10 @@ sub dead_heads {
 
 my %before = map { $_ => [ index_pages($cluster, $_, 'spgist') ] } @indexes;
 my @pages  = map { @{ $before{$_} } } grep { /^places/ } @indexes;
-ok((any { $_->{leaf}  && $_->{redirects} } @pages),    'leaves have redirects');
-ok((any { $_->{leaf}  && $_->{placeholders} } @pages), 'and placeholders');
-ok((any { $_->{nulls} && !$_->{leaf} } @pages),        'a tree of nulls has an inner page');
-ok((any { dead_heads($_) } @pages),                    'live rows follow dead heads');
+ok((any { $_->{leaf} && $_->{redirects} } @pages),    'leaves have redirects');
+ok((any { $_->{leaf} && $_->{placeholders} } @pages), 'and placeholders');
+ok((any { $_->{nulls} && !$_->{leaf} } @pages),       'a tree of nulls has an inner page');
+ok((any { dead_heads($_) } @pages),                   'live rows follow dead heads');
 ok((all { $_->{leaf} && @{ $_->{tids} } } @{ $before{few_name} }[ 1, 2 ]), 'both roots are leaves');
 
 my $run = $cluster->reltool_json('vacuum', '-t', 'places', '-t', 'few');
@@ -80,16 +80,28 @@ my %after = map { $_ => [ index_pages($cluster, $_, 'spgist') ] } @indexes;
 entries_ok($before{$_}, $after{$_}, $live{ $table_of{$_} }, $_) for @indexes;
 is(relation_in($run, 'few_name')->{tuples_removed}, 30, 'the report counts the entries');
 @pages = grep { !$_->{new} } map { @{$_} } values %after;
-is(join(q{ }, sort { $a cmp $b } uniq map { $_->{state} } tuples_in(@pages)),
-    'dead live placeholder', 'emptied chains leave a dead tuple, and no redirect is left');
+is(
+    join(q{ }, sort { $a cmp $b } uniq map { $_->{state} } tuples_in(@pages)),
+    'dead live placeholder',
+    'emptied chains leave a dead tuple, and no redirect is left'
+);
 ok(!(any { @{ $_->{tuples} } && $_->{tuples}[-1]{state} eq 'placeholder' } @pages),
     'no page ends in a placeholder');
-ok( (all { !$_->{redirects} && $_->{placeholders} == grep { $_->{state} eq 'placeholder' } tuples_in($_) } @pages),
-    'each page counts its placeholders');
+ok(
+    (
+        all {
+            !$_->{redirects} && $_->{placeholders} == grep { $_->{state} eq 'placeholder' }
+              tuples_in($_)
+        } @pages
+    ),
+    'each page counts its placeholders'
+);
 
 if ($can_include) {
     my ($old, $new) = map {
-        [ sort { $a <=> $b } grep { $live{places}{$_} } map { $_->{tid} } grep { $_->{has_nulls} } tuples_in(@{$_}) ]
+        [ sort { $a <=> $b }
+              grep { $live{places}{$_} }
+              map { $_->{tid} } grep { $_->{has_nulls} } tuples_in(@{$_}) ]
     } $before{places_name}, $after{places_name};
     ok(@{$old} && "@{$old}" eq "@{$new}", 'the flag beside the link to the next tuple is kept');
 }
@@ -112,8 +124,10 @@ judge_ok(
 
 $cluster->start;
 for my $index (@indexes) {
-    is( $cluster->psql("SELECT blkno FROM pg_freespace('$index') WHERE avail > 0 ORDER BY 1"),
-        join("\n", map { $_->{block} } grep { $_->{block} > 2 && !tuples_in($_) } @{ $after{$index} }),
+    is(
+        $cluster->psql("SELECT blkno FROM pg_freespace('$index') WHERE avail > 0 ORDER BY 1"),
+        join("\n",
+            map { $_->{block} } grep { $_->{block} > 2 && !tuples_in($_) } @{ $after{$index} }),
         "$index: just the empty pages are in the free-space map"
     );
 }

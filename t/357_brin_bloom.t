@@ -26,8 +26,12 @@ $cluster->psql(<<~'SQL');
     CREATE INDEX people_long ON people USING bloom (id) WITH (length = 4096);
     DELETE FROM people WHERE id BETWEEN 500 AND 2300 OR id < 200 AND id % 2 = 0;
     SQL
-is($cluster->psql(q{SELECT lastrevmappage FROM brin_metapage_info(get_raw_page('readings_each', 0))}),
-    2, 'a range map has two pages');
+is(
+    $cluster->psql(
+        q{SELECT lastrevmappage FROM brin_metapage_info(get_raw_page('readings_each', 0))}),
+    2,
+    'a range map has two pages'
+);
 
 my @blooms = qw(people_short people_long);
 my $live   = live_tids($cluster, 'people');
@@ -42,7 +46,8 @@ my @summaries = map { read_file($_) } @brins;
 my $run       = $cluster->reltool_json('vacuum', '-t', 'readings', '-t', 'people');
 exits($run, 0, 'vacuum');
 is($cluster->block_count($heap), 101, 'the heap is cut within a range');
-ok((join q{}, map { read_file($_) } @brins) eq join(q{}, @summaries), 'BRIN files are as they were');
+ok((join q{}, map { read_file($_) } @brins) eq join(q{}, @summaries),
+    'BRIN files are as they were');
 
 my %deleted;
 for my $index (@blooms) {
@@ -55,20 +60,29 @@ for my $index (@blooms) {
         "$index: the metapage lists the pages with room"
     );
     $deleted{$index} = [ map { $_->{block} } grep { $_->{deleted} } @pages ];
-    ok(@{ $deleted{$index} } && @{ $deleted{$index} } == relation_in($run, $index)->{pages_deleted},
-        "$index: emptied pages are deleted and reported");
+    ok(
+        @{ $deleted{$index} }
+          && @{ $deleted{$index} } == relation_in($run, $index)->{pages_deleted},
+        "$index: emptied pages are deleted and reported"
+    );
 }
 
 my @queries = (
-    map({ "SELECT id FROM readings WHERE $_" } 'id < 50', 'id > 99', q{span && '[-900,-20)'}, 'span IS NULL'),
-    map { "SELECT id FROM people WHERE $_" } 'town = 3', q{town = 5 AND name = 'n25'}, 'id = 2500'
+    map({ "SELECT id FROM readings WHERE $_" } 'id < 50',
+        'id > 99', q{span && '[-900,-20)'},
+        'span IS NULL'),
+    map { "SELECT id FROM people WHERE $_" } 'town = 3',
+    q{town = 5 AND name = 'n25'},
+    'id = 2500'
 );
 judge_ok($cluster, $rows, 'the judge', queries => \@queries);
 
 $cluster->start;
-is($cluster->psql("SELECT blkno FROM pg_freespace('$_') WHERE avail > 0 ORDER BY 1"),
-    join("\n", @{ $deleted{$_} }), "$_: they are in the free-space map")
-  for @blooms;
+is(
+    $cluster->psql("SELECT blkno FROM pg_freespace('$_') WHERE avail > 0 ORDER BY 1"),
+    join("\n", @{ $deleted{$_} }),
+    "$_: they are in the free-space map"
+) for @blooms;
 my $sizes = q{SELECT pg_relation_size('people_short'), pg_relation_size('people_long')};
 my $size  = $cluster->psql($sizes);
 $cluster->psql(<<~'SQL');
@@ -76,7 +90,13 @@ $cluster->psql(<<~'SQL');
     INSERT INTO readings SELECT -i, int4range(-i, 0), repeat('x', 500) FROM generate_series(1, 1600) i;
     SQL
 is($cluster->psql($sizes), $size, 'as many rows as went fit into the bloom indexes again');
-cmp_ok($cluster->block_count($heap), '>', 1500, 'the heap grows over its old ranges, with other values');
-judge_ok($cluster->stop, undef, 'after both have been refilled', catalogs => 0, in_place => 1, queries => \@queries);
+cmp_ok($cluster->block_count($heap),
+    '>', 1500, 'the heap grows over its old ranges, with other values');
+judge_ok(
+    $cluster->stop, undef, 'after both have been refilled',
+    catalogs => 0,
+    in_place => 1,
+    queries  => \@queries
+);
 
 done_testing;

@@ -13,13 +13,15 @@ sub line_states {
     my $file  = $cluster->relation_path($table);
     my @count = (0) x 4;
     $count[ $_->{flags} ]++
-      for map { line_pointers($cluster->read_page($file, $_)) } 0 .. $cluster->block_count($file) - 1;
+      for map { line_pointers($cluster->read_page($file, $_)) }
+      0 .. $cluster->block_count($file) - 1;
     return { normal => $count[1], dead => $count[3] };
 }
 
 sub index_flags {
     my ($cluster, $index) = @_;
-    my $flags = $cluster->start->psql(q{SELECT indisvalid, indisready FROM pg_index WHERE indexrelid = :'index'::regclass},
+    my $flags = $cluster->start->psql(
+        q{SELECT indisvalid, indisready FROM pg_index WHERE indexrelid = :'index'::regclass},
         vars => { index => $index });
     $cluster->stop;
     return $flags;
@@ -30,17 +32,21 @@ sub check_unknown_index {
     my ($cluster, $method, $query) = @_;
     my $index = '"Near ""by"""';
     my $file  = $cluster->relation_path($index);
-    my $rows = snapshot($cluster, catalogs => 0);
+    my $rows  = snapshot($cluster, catalogs => 0);
     $cluster->stop;
     my $pages = read_file($file);
 
     my $run = $cluster->reltool_json('vacuum', '-t', 'items');
     exits($run, 2, "$method: vacuum");
     my $skip = $run->{json}{skipped}[0];
-    like($skip->{reason}, qr/\b$method\b/,         'the report names the access method');
-    like($skip->{reason}, qr/line pointers/,       'and says what was kept');
+    like($skip->{reason}, qr/\b$method\b/,          'the report names the access method');
+    like($skip->{reason}, qr/line pointers/,        'and says what was kept');
     like($skip->{hint},   qr/--invalidate-indexes/, 'and what can be done');
-    is_deeply(line_states($cluster, 'items'), { normal => 200, dead => 400 }, 'the heap is pruned only');
+    is_deeply(
+        line_states($cluster, 'items'),
+        { normal => 200, dead => 400 },
+        'the heap is pruned only'
+    );
     ok(read_file($file) eq $pages, 'the index is untouched');
     judge_ok($cluster, $rows, 'the judge', queries => [$query]);
 
@@ -50,7 +56,11 @@ sub check_unknown_index {
 
     $run = $cluster->reltool_json('vacuum', '-t', 'items', '--invalidate-indexes');
     exits($run, 0, 'vacuum --invalidate-indexes');
-    is_deeply(line_states($cluster, 'items'), { normal => 200, dead => 0 }, 'the line pointers are freed');
+    is_deeply(
+        line_states($cluster, 'items'),
+        { normal => 200, dead => 0 },
+        'the line pointers are freed'
+    );
     is($cluster->block_count($file),  0,     'the index is emptied');
     is(index_flags($cluster, $index), 'f|f', 'and is neither valid nor ready');
     judge_ok($cluster, $rows, 'the judge, without the index');
@@ -89,14 +99,19 @@ my $run = $cluster->reltool_json('vacuum', '-t', 'rooms', '--invalidate-indexes'
 exits($run, 2, 'an index that enforces a constraint');
 like($run->{json}{skipped}[0]{hint}, qr/never invalidated/, 'is explained');
 is(index_flags($cluster, 'apart'), 't|t', 'stays valid');
-is_deeply(line_states($cluster, 'rooms'), { normal => 200, dead => 400 }, 'keeps the line pointers');
-like($cluster->start->try_psql(q{INSERT INTO rooms VALUES (0, '(6,0),(7,1)')})->{stderr},
-    qr/violates exclusion constraint/, 'and still enforces it');
+is_deeply(line_states($cluster, 'rooms'), { normal => 200, dead => 400 },
+    'keeps the line pointers');
+like(
+    $cluster->start->try_psql(q{INSERT INTO rooms VALUES (0, '(6,0),(7,1)')})->{stderr},
+    qr/violates exclusion constraint/,
+    'and still enforces it'
+);
 $cluster->destroy;
 
 SKIP: {
     my $server = server_with('vector') or skip 'no server has pgvector', 1;
-    $cluster = Reltool::Cluster->new(server => $server, conf => { 'hnsw.ef_search' => 1000 })->start;
+    $cluster =
+      Reltool::Cluster->new(server => $server, conf => { 'hnsw.ef_search' => 1000 })->start;
     $cluster->psql(<<~'SQL');
         CREATE EXTENSION vector;
         CREATE TABLE items (id int PRIMARY KEY, at vector(2));
@@ -104,7 +119,8 @@ SKIP: {
         CREATE INDEX "Near ""by""" ON items USING hnsw (at vector_l2_ops);
         DELETE FROM items WHERE id % 3 > 0;
         SQL
-    check_unknown_index($cluster, 'hnsw', q{SELECT at::text FROM items ORDER BY at <-> '[0,0]' LIMIT 1});
+    check_unknown_index($cluster, 'hnsw',
+        q{SELECT at::text FROM items ORDER BY at <-> '[0,0]' LIMIT 1});
 }
 
 done_testing;

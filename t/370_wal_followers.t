@@ -4,7 +4,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(any);
+use List::Util      qw(any);
 use Reltool::Replay qw(
   new_primary create_workload run_offline run_records file_sizes incremental_backup
 );
@@ -39,21 +39,32 @@ cmp_ok(abs($planned->{json}{wal_bytes} / $written - 1), '<', 0.05, 'and the dry 
 
 for my $unit ([ page => 8192 ], [ segment => $SEGMENT_BYTES ]) {
     my ($name, $bytes) = @{$unit};
-    ok((any { $_->{at} % $bytes + $_->{length} > $bytes } @records),
-        "pg_waldump reads a record across the end of a $name");
+    ok(
+        (any { $_->{at} % $bytes + $_->{length} > $bytes } @records),
+        "pg_waldump reads a record across the end of a $name"
+    );
 }
 my @images = map { @{ $_->{images} } } @records;
 ok((any { $_->{hole} > 4096 } @images),            'images leave out their holes');
 ok(!(any { $_->{filenode} == $unlogged } @images), 'an unlogged table gets none');
-is( scalar(grep { !-e $primary->archive_dir . '/' . s{.*/|\.ready$}{}gr } glob $primary->path('pg_wal/archive_status/*.ready')),
-    int(($records[-1]{at} + $records[-1]{length}) / $SEGMENT_BYTES) - int($records[0]{at} / $SEGMENT_BYTES),
+is(
+    scalar(
+        grep { !-e $primary->archive_dir . '/' . s{.*/|\.ready$}{}gr }
+          glob $primary->path('pg_wal/archive_status/*.ready')
+    ),
+    int(($records[-1]{at} + $records[-1]{length}) / $SEGMENT_BYTES) -
+      int($records[0]{at} / $SEGMENT_BYTES),
     'each segment that the run filled waits for the archiver'
 );
 
 my $crashed = $primary->copy->start->crash;
 $crashed->start->psql('UPDATE mixed SET small = small; UPDATE wide SET id = id');
 like($crashed->log_text, qr/automatic recovery in progress/, 'a crash straight after starting');
-judge_ok($crashed->crash, $rows, 'and another after the first writes do no harm', in_place => 1, catalogs => 0);
+judge_ok(
+    $crashed->crash, $rows, 'and another after the first writes do no harm',
+    in_place => 1,
+    catalogs => 0
+);
 $crashed->destroy;
 
 $primary->start;
@@ -64,11 +75,16 @@ for my $case ([ 'connected all along' => $connected ], [ 'started later' => $lat
     my ($name, $standby) = @{$case};
     $primary->wait_for_replay($standby);
     is_deeply(file_sizes($standby), $sizes, "a standby $name has the same file sizes");
-    is($standby->psql(q{SELECT count(*) FROM pg_locks WHERE mode = 'AccessExclusiveLock'}), 0, 'holds no lock');
+    is($standby->psql(q{SELECT count(*) FROM pg_locks WHERE mode = 'AccessExclusiveLock'}),
+        0, 'holds no lock');
     unlike($standby->log_text, qr/PANIC|WARNING/, 'logs no trouble');
     is($standby->psql('SELECT pg_promote(false)'), 't', 'is promoted');
     $standby->wait_for_recovery;
-    judge_ok($standby->stop, $rows, 'and passes the judge', in_place => 1, catalogs => $standby == $connected);
+    judge_ok(
+        $standby->stop, $rows, 'and passes the judge',
+        in_place => 1,
+        catalogs => $standby == $connected
+    );
     $standby->destroy;
 }
 
@@ -76,15 +92,24 @@ if ($incremental) {
     my $increment = scratch_dir() . '/increment';
     my $combined  = $backup->copy;
     remove_tree($combined->datadir);
-    exits(incremental_backup($primary, $backup, $increment), 0, 'an incremental backup across the run');
+    exits(incremental_backup($primary, $backup, $increment),
+        0, 'an incremental backup across the run');
     run_or_die(
-        [ $primary->bin('pg_combinebackup'), '--no-sync', '-o', $combined->datadir, $backup->datadir, $increment ]);
+        [
+            $primary->bin('pg_combinebackup'), '--no-sync',
+            '-o',                              $combined->datadir,
+            $backup->datadir,                  $increment
+        ]
+    );
     is_deeply(file_sizes($combined->start), $sizes, 'combines to the same file sizes');
     judge_ok($combined->stop, $rows, 'and passes the judge', in_place => 1, catalogs => 0);
 }
 
 $primary->archive_wal;
-ok($backup->restore_from($primary)->start->wait_for_recovery, 'an older backup is restored through the archive');
+ok(
+    $backup->restore_from($primary)->start->wait_for_recovery,
+    'an older backup is restored through the archive'
+);
 is_deeply(file_sizes($backup), $sizes, 'has the same file sizes');
 judge_ok($backup->stop, $rows, 'and passes the judge', in_place => 1, databases => ['postgres']);
 

@@ -4,7 +4,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(any uniq);
+use List::Util      qw(any uniq);
 use Reltool::Replay qw(
   new_primary create_workload workload_selection run_offline run_records full_size
 );
@@ -15,12 +15,17 @@ my @tables = qw(mixed tagged toasted);
 
 sub copied_rows {
     my ($cluster) = @_;
-    return [ map { join "\n", sort { $a cmp $b } split /\n/, $cluster->psql("COPY $_ TO STDOUT") } @tables ];
+    return [
+        map {
+            join "\n", sort { $a cmp $b } split /\n/, $cluster->psql("COPY $_ TO STDOUT")
+        } @tables
+    ];
 }
 
 my $primary = create_workload(new_primary());
 my $backup  = $primary->base_backup;
-my %name_of = split /[|\n]/, $primary->psql('SELECT pg_relation_filenode(oid), relname FROM pg_class WHERE relam > 0');
+my %name_of = split /[|\n]/,
+  $primary->psql('SELECT pg_relation_filenode(oid), relname FROM pg_class WHERE relam > 0');
 
 # Reading the primary would prune its pages before the run can.
 my $rows   = snapshot($primary->stop, tables => [ @tables, 'pg_class' ]);
@@ -34,7 +39,8 @@ $primary->stop;
 
 sub changes {
     my ($entry, $name, $least_pages) = @_;
-    return $least_pages <= grep { $_->{fork} eq 'main' && $name_of{ $_->{filenode} } eq $name } @{ $entry->{images} };
+    return $least_pages <= grep { $_->{fork} eq 'main' && $name_of{ $_->{filenode} } eq $name }
+      @{ $entry->{images} };
 }
 
 my %is_a = (
@@ -45,9 +51,11 @@ my %is_a = (
     'page deletion in a posting tree' => sub { changes($_, 'tagged_tree',   2) },
     'heap page'                       => sub { changes($_, 'mixed',         1) },
     'page of a catalog'               => sub { changes($_, 'pg_class',      1) },
-    'page of a map'                   => sub { any { $_->{fork} ne 'main' } @{ $_->{images} } },
-    'cut'                             => sub { $_->{kind} eq 'TRUNCATE' },
-    'record without pages'            => sub { $_->{manager} =~ /^(?:Btree|Standby|Transaction)$/ },
+    'page of a map'                   => sub {
+        any { $_->{fork} ne 'main' } @{ $_->{images} };
+    },
+    'cut'                  => sub { $_->{kind} eq 'TRUNCATE' },
+    'record without pages' => sub { $_->{manager} =~ /^(?:Btree|Standby|Transaction)$/ },
 );
 
 my $seed = $ENV{RELTOOL_SEED} // 1;
@@ -61,7 +69,8 @@ for my $kind (sort keys %is_a) {
 }
 
 for my $entry (full_size() ? @records : uniq @sample) {
-    my $name = "promoted after $entry->{lsn} ($entry->{manager} $entry->{kind} @{[ uniq map { $name_of{ $_->{filenode} } } @{ $entry->{images} } ]})";
+    my $name =
+      "promoted after $entry->{lsn} ($entry->{manager} $entry->{kind} @{[ uniq map { $name_of{ $_->{filenode} } } @{ $entry->{images} } ]})";
     $work->reset_to($backup)->restore_from(
         $primary,
         recovery_target_lsn    => $entry->{lsn},
@@ -69,7 +78,10 @@ for my $entry (full_size() ? @records : uniq @sample) {
         archive_mode           => 'off'
     );
     $work->try_start and $work->wait_for_recovery;
-    like($work->log_text, qr/stopping after WAL location \(LSN\) "\Q$entry->{lsn}\E".*ready to accept connections/s, $name) or next;
+    like($work->log_text,
+        qr/stopping after WAL location \(LSN\) "\Q$entry->{lsn}\E".*ready to accept connections/s,
+        $name)
+      or next;
     ok(eq_array(copied_rows($work), $copied), 'COPY gives the same rows');
     judge_ok($work->stop, $rows, 'the judge', in_place => 1);
 }

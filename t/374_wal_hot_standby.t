@@ -40,11 +40,14 @@ sub old_snapshot_is_cancelled {
     $session->query($SNAPSHOT);
     $primary->psql($change);
     run_and_replay('vacuum', '-t', $table, @options);
-    return like(answer($session, "SELECT count(*) FROM $table"), $CANCELLED, "an old snapshot is cancelled when $name");
+    return like(answer($session, "SELECT count(*) FROM $table"),
+        $CANCELLED, "an old snapshot is cancelled when $name");
 }
 
-old_snapshot_is_cancelled('rows that it sees are removed', 'DELETE FROM removed WHERE id % 2 = 0', 'removed');
-old_snapshot_is_cancelled('rows that it must not see become all-visible', 'INSERT INTO marked VALUES (0)', 'marked');
+old_snapshot_is_cancelled('rows that it sees are removed',
+    'DELETE FROM removed WHERE id % 2 = 0', 'removed');
+old_snapshot_is_cancelled('rows that it must not see become all-visible',
+    'INSERT INTO marked VALUES (0)', 'marked');
 old_snapshot_is_cancelled('they are frozen', 'INSERT INTO frozen VALUES (0)', 'frozen', '--freeze');
 
 # The server has removed these rows, so only the lock protects a scan from the cut.
@@ -56,7 +59,8 @@ $scanning->query('BEGIN; DECLARE scan CURSOR FOR TABLE cut; FETCH scan');
 $bystander->query("$SNAPSHOT FROM removed LIMIT 1");
 cmp_ok(run_and_replay('truncate', '-t', 'cut')->{json}{bytes_freed}, '>', 0, 'a table is cut');
 like(answer($scanning, 'FETCH ALL scan'), $CANCELLED, 'a scan of it is cancelled');
-is(answer($bystander, 'SELECT count(*) FROM removed; COMMIT'), 1000, 'a reader of another table is not');
+is(answer($bystander, 'SELECT count(*) FROM removed; COMMIT'),
+    1000, 'a reader of another table is not');
 
 my $scans = <<~'SQL';
     SET enable_seqscan = on; SELECT count(*) FROM cached;
@@ -85,9 +89,16 @@ $standby->poll("SELECT pg_last_wal_receive_lsn() > '$end'");
 # Before 13 the server does not tell that replay is waiting.
 $standby->poll(q{SELECT true FROM pg_stat_activity WHERE wait_event = 'RecoveryConflictSnapshot'})
   if $standby->major >= 13;
-is( answer($session, 'SELECT count(*) FROM patient; SET enable_seqscan = off; SELECT count(*) FROM patient WHERE id > 0; COMMIT'),
-    "2000\n2000", 'where replay waits for queries, an old snapshot keeps its rows');
+is(
+    answer(
+        $session,
+        'SELECT count(*) FROM patient; SET enable_seqscan = off; SELECT count(*) FROM patient WHERE id > 0; COMMIT'
+    ),
+    "2000\n2000",
+    'where replay waits for queries, an old snapshot keeps its rows'
+);
 $primary->wait_for_replay($standby);
-is($standby->psql(q{SELECT count(*), pg_relation_size('patient') FROM patient}), '10|8192', 'and replay goes on after it');
+is($standby->psql(q{SELECT count(*), pg_relation_size('patient') FROM patient}),
+    '10|8192', 'and replay goes on after it');
 
 done_testing;

@@ -4,12 +4,12 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(any max uniq);
+use List::Util      qw(any max uniq);
 use Reltool::Replay qw(new_primary run_offline run_records file_sizes full_size);
 use Reltool::Test;
 use Test::More;
 
-my $TABLES         = full_size() ? 20_000 : 300;
+my $TABLES                  = full_size() ? 20_000 : 300;
 my $XIDS_PER_STATUS_PAGE    = 32_768;
 my $XIDS_PER_TIMESTAMP_PAGE = 819;
 
@@ -67,10 +67,12 @@ for my $log ([ CommitTs => $XIDS_PER_TIMESTAMP_PAGE ], [ CLOG => $XIDS_PER_STATU
     my @xids    = uniq grep { $_ } map { $_->{xid} } @records;
     ok(zeroes_page($manager, @records), "$manager: the page that it opens is logged");
     survives('that');
-    is($_->psql("SELECT txid_status($xids[0])"), 'committed', 'the XID has committed') for $primary, $standby;
+    is($_->psql("SELECT txid_status($xids[0])"), 'committed', 'the XID has committed')
+      for $primary, $standby;
 
     @records = run_before_page($per_page, scalar @xids);
-    ok(next_xid() % $per_page == 0 && !zeroes_page($manager, @records), "$manager: a run ends just before a page");
+    ok(next_xid() % $per_page == 0 && !zeroes_page($manager, @records),
+        "$manager: a run ends just before a page");
     survives('that');
 }
 
@@ -92,7 +94,8 @@ $primary->wait_for_replay($standby);
 my $run     = run_offline($primary, 'vacuum', '-s', 'postgres.public');
 my @records = run_records($primary, $run);
 is(scalar(grep { $_->{kind} eq 'TRUNCATE' } @records), $TABLES, "a run cuts $TABLES tables");
-is(relation_in($run, 'held_pkey')->{tuples_removed}, 500, 'and cleans one that a prepared transaction is changing');
+is(relation_in($run, 'held_pkey')->{tuples_removed},
+    500, 'and cleans one that a prepared transaction is changing');
 my %locks;
 $locks{ $_->{xid} } += () = $_->{text} =~ / rel \d+/g for grep { $_->{kind} eq 'LOCK' } @records;
 is(max(values %locks), 32, 'with at most 32 locks to a transaction');
@@ -104,6 +107,7 @@ is($standby->psql($held), '500|1', 'the prepared transaction is still open there
 $primary->psql(q{COMMIT PREPARED 'older'});
 $primary->wait_for_replay($standby);
 is($standby->psql($held), '401|-1', 'and then commits');
-judge_ok($standby->stop, snapshot($primary, tables => [ qw(edge held many_1), "many_$TABLES" ]), 'the judge', in_place => 1);
+judge_ok($standby->stop, snapshot($primary, tables => [ qw(edge held many_1), "many_$TABLES" ]),
+    'the judge', in_place => 1);
 
 done_testing;

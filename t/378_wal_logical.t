@@ -12,9 +12,12 @@ my $publisher  = new_primary(wal_level => 'logical');
 my $subscriber = Reltool::Cluster->new->start;
 
 # With no key, a change that is applied twice shows.
-$_->psql('CREATE TABLE events (id int, mode text); ALTER TABLE events REPLICA IDENTITY FULL') for $publisher, $subscriber;
+$_->psql('CREATE TABLE events (id int, mode text); ALTER TABLE events REPLICA IDENTITY FULL')
+  for $publisher, $subscriber;
 $publisher->psql('CREATE PUBLICATION feed FOR TABLE events');
-$subscriber->psql("CREATE SUBSCRIPTION feed CONNECTION '@{[ $publisher->conninfo ]} dbname=postgres' PUBLICATION feed WITH (copy_data = off)");
+$subscriber->psql(
+    "CREATE SUBSCRIPTION feed CONNECTION '@{[ $publisher->conninfo ]} dbname=postgres' PUBLICATION feed WITH (copy_data = off)"
+);
 
 sub catch_up {
     my ($mark) = @_;
@@ -37,14 +40,16 @@ for my $mode (qw(write skip)) {
         DELETE FROM events WHERE mode = '$mode' AND id BETWEEN 100 AND 200;
         SQL
     my $run = run_offline($publisher, 'vacuum', '-d', 'postgres', "--wal=$mode");
-    cmp_ok(relation_in($run, 'events')->{tuples_removed}, '>=', 101, 'the published table is vacuumed');
+    cmp_ok(relation_in($run, 'events')->{tuples_removed},
+        '>=', 101, 'the published table is vacuumed');
 
     $publisher->start;
     $subscriber->psql('ALTER SUBSCRIPTION feed ENABLE');
     catch_up("after $mode");
     my $query = q{SELECT string_agg(id || mode, ',' ORDER BY mode, id) FROM events};
     is($subscriber->psql($query), $publisher->psql($query), 'the subscriber has each row once');
-    is($subscriber->psql('SELECT count(brief) FROM events; ALTER TABLE events DROP brief'), 100, 'with the column that has since been dropped');
+    is($subscriber->psql('SELECT count(brief) FROM events; ALTER TABLE events DROP brief'),
+        100, 'with the column that has since been dropped');
 }
 
 done_testing;

@@ -4,7 +4,8 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use Reltool::Replay qw(new_primary create_workload workload_selection run_offline file_sizes rewind);
+use Reltool::Replay
+  qw(new_primary create_workload workload_selection run_offline file_sizes rewind);
 use Reltool::Test;
 use Test::More;
 
@@ -30,13 +31,18 @@ sub run_on {
 for my $case ([ target => $target ], [ source => $source ]) {
     my ($name, $side) = @{$case};
     exits(run_on($side, 'write'), 0, "pg_rewind after a run on its $name");
-    is_deeply(file_sizes($target->start), file_sizes($source->start), q{gives the source's file sizes});
+    is_deeply(
+        file_sizes($target->start),
+        file_sizes($source->start),
+        q{gives the source's file sizes}
+    );
     judge_ok($target->stop, $rows, 'and a cluster that passes the judge', in_place => 1);
 }
 
 my $refusal = run_on($target, 'skip');
 exits($refusal, 1, 'pg_rewind does not cross --wal=skip on its target');
-like($refusal->{stderr}, qr/WAL record modifies a relation, but record type is not recognized/, 'and says so');
+like($refusal->{stderr}, qr/WAL record modifies a relation, but record type is not recognized/,
+    'and says so');
 
 exits(run_on($source, 'skip'), 0, 'it does not read the WAL of its source');
 $target->try_start and $target->wait_for_recovery;

@@ -4,13 +4,15 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(any);
+use List::Util      qw(any);
 use Reltool::Replay qw(new_primary create_workload workload_selection run_offline run_records);
 use Reltool::Test;
 use Test::More;
 
 my $primary = create_workload(new_primary());
-my $has_lz4 = $primary->psql(q{SELECT 'lz4' = ANY (enumvals) FROM pg_settings WHERE name = 'wal_compression'}) eq 't';
+my $has_lz4 =
+  $primary->psql(q{SELECT 'lz4' = ANY (enumvals) FROM pg_settings WHERE name = 'wal_compression'})
+  eq 't';
 my $standby = $primary->standby;
 my $rows    = snapshot($primary->stop, tables => [qw(mixed tagged toasted pg_class)]);
 my $work    = $primary->copy;
@@ -23,9 +25,11 @@ sub run_with {
 }
 
 my $plain = run_with($work);
-ok(@{ $plain->{images} } && !(any { $_->{lz4} } @{ $plain->{images} }), 'images are plain by default');
+ok(@{ $plain->{images} } && !(any { $_->{lz4} } @{ $plain->{images} }),
+    'images are plain by default');
 
-$work->reset_to($primary)->configure(wal_level => 'minimal', max_wal_senders => 0, archive_mode => 'off');
+$work->reset_to($primary)
+  ->configure(wal_level => 'minimal', max_wal_senders => 0, archive_mode => 'off');
 my $minimal = run_with($work->start);
 cmp_ok($minimal->{json}{pages_written}, '>', 0, 'at wal_level=minimal pages change');
 is(scalar @{ $minimal->{images} }, 0, 'with no image');
@@ -38,7 +42,8 @@ if ($has_lz4) {
     ok(!(any { $_->{lz4} } @{ $overridden->{images} }), 'the option overrides the setting');
 
     my $packed = run_with($primary);
-    ok((any { $_->{lz4} && $_->{hole} } @{ $packed->{images} }), 'wal_compression=lz4 gives lz4 images');
+    ok((any { $_->{lz4} && $_->{hole} } @{ $packed->{images} }),
+        'wal_compression=lz4 gives lz4 images');
     cmp_ok($packed->{json}{wal_bytes}, '<', $plain->{json}{wal_bytes} * 0.7, 'which are smaller');
     $primary->start->wait_for_replay($standby->start);
     judge_ok($standby->stop, $rows, 'and which a standby replays', in_place => 1);

@@ -21,10 +21,12 @@ $primary->wait_for_replay($connected);
 my $rows = snapshot($primary->stop, tables => [qw(mixed tagged toasted pg_class)]);
 
 my $run = run_offline($primary, 'vacuum', '--wal=skip', workload_selection());
-is_deeply([ map { $_->{manager} } run_records($primary, $run) ], [qw(Storage XLOG)], 'two records are written');
+is_deeply([ map { $_->{manager} } run_records($primary, $run) ],
+    [qw(Storage XLOG)], 'two records are written');
 cmp_ok($run->{json}{wal_bytes}, '<', 256, 'and they are small');
 my $steps = join "\n", @{ $run->{json}{next_steps} };
-like($steps, qr/\Q$_\E/, "the report mentions \"$_\"") for $BARRIER, 'standby', 'base backup', 'first_standby', 'second_standby', '../archive/';
+like($steps, qr/\Q$_\E/, "the report mentions \"$_\"")
+  for $BARRIER, 'standby', 'base backup', 'first_standby', 'second_standby', '../archive/';
 
 sub stops_at_the_run {
     my ($cluster, $name) = @_;
@@ -43,7 +45,8 @@ if ($incremental) {
     my $refusal = incremental_backup($primary, $backup, scratch_dir() . '/increment');
     exits($refusal, 1, 'an incremental backup across the run fails');
     like($refusal->{stderr}, qr/WAL summaries are required/, 'for want of summaries');
-    exits(incremental_backup($primary, $primary->base_backup, scratch_dir() . '/increment'), 0, 'one on a new full backup works');
+    exits(incremental_backup($primary, $primary->base_backup, scratch_dir() . '/increment'),
+        0, 'one on a new full backup works');
 }
 
 $primary->archive_wal;
@@ -52,6 +55,10 @@ stops_at_the_run($backup, 'a restore through the archive');
 
 my $rebuilt = $primary->crash->start->standby->start;
 $primary->wait_for_replay($rebuilt);
-judge_ok($rebuilt->stop, $rows, 'the primary survives a crash, and a new standby follows it', in_place => 1);
+judge_ok(
+    $rebuilt->stop, $rows,
+    'the primary survives a crash, and a new standby follows it',
+    in_place => 1
+);
 
 done_testing;

@@ -74,7 +74,8 @@ sub _gin_data_page {
     my ($page, $info) = @_;
     if (!$info->{leaf}) {
         my @halves = unpack "x32 (S2 x6)$info->{count}", $page;
-        $info->{children} = [ map { $halves[ 2 * $_ ] << 16 | $halves[ 2 * $_ + 1 ] } 0 .. $#halves / 2 ];
+        $info->{children} =
+          [ map { $halves[ 2 * $_ ] << 16 | $halves[ 2 * $_ + 1 ] } 0 .. $#halves / 2 ];
         return;
     }
     return _tid_array($page, 32, $info->{count}) if !$info->{packed};
@@ -150,8 +151,8 @@ sub index_pages {
 sub gin_meta {
     my ($cluster, $index) = @_;
     my %meta;
-    @meta{qw(head tail tail_free pending_pages pending_rows pages entry_pages data_pages entries)} =
-      unpack 'x24 L4 Q L3 x4 Q', $cluster->read_page($cluster->relation_path($index), 0);
+    @meta{qw(head tail tail_free pending_pages pending_rows pages entry_pages data_pages entries)}
+      = unpack 'x24 L4 Q L3 x4 Q', $cluster->read_page($cluster->relation_path($index), 0);
     $meta{$_} = undef for grep { $meta{$_} == $NO_BLOCK } qw(head tail);
     return \%meta;
 }
@@ -173,8 +174,11 @@ sub entries_ok {
     my @kept = sort { $a <=> $b } grep { $live->{$_} } @old;
     my @new  = sort { $a <=> $b } map  { @{ $_->{tids} } } @{$after};
     return 1 if Test::More::ok(@kept < @old && "@kept" eq "@new", "$name: only dead entries went");
-    Test::More::diag(sprintf '%d entries, %d of them live; now %d', map { scalar @{$_} } \@old,
-        \@kept, \@new);
+    Test::More::diag(
+        sprintf '%d entries, %d of them live; now %d',
+        map { scalar @{$_} } \@old,
+        \@kept, \@new
+    );
     return 0;
 }
 

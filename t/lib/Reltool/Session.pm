@@ -56,7 +56,11 @@ sub query {
 
 sub quit {
     my ($self) = @_;
-    finish(delete $self->{child}) if $self->{child};
+    return if !$self->{child};
+
+    # A server that was started since has inherited the pipe, so closing it would not be enough.
+    ${ $self->{input} } .= "\\q\n" if $self->{child}{harness}->pumpable;
+    finish(delete $self->{child});
     return;
 }
 
