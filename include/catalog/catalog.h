@@ -56,6 +56,7 @@ struct Relation
 
     /* Of an index */
     Relation *next_index;
+    Choice deduplicate_option;
     bool ready;
     bool valid;
     bool enforces_constraint; /* or is a replica identity or a catalog's: it must stay valid */

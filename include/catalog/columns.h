@@ -13,6 +13,23 @@ enum
     DATABASE_ENCODING = 72
 };
 
+#define PG_ATTRIBUTE_OID ((Oid) 1249)
+
+/* In a row of pg_attribute. The version table has the others. */
+enum
+{
+    ATTRIBUTE_RELATION = 0,
+    ATTRIBUTE_NAME = 4,
+    ATTRIBUTE_TYPE = 68
+};
+
+/* attalign in bytes; 0 if it is no alignment. */
+static inline uint8_t
+attribute_alignment(uint8_t code)
+{
+    return code == 'c' ? 1 : code == 's' ? 2 : code == 'i' ? 4 : code == 'd' ? 8 : 0;
+}
+
 /* datconnlimit of a database that DROP DATABASE has begun to remove */
 #define HALF_DROPPED_LIMIT ((uint32_t) -2)
 
@@ -51,6 +68,10 @@ typedef enum Column
     NAMESPACE_NAME,
     INDEX_OID,
     INDEX_TABLE,
+    INDEX_COLUMNS,
+    INDEX_KEYS,
+    INDEX_COLLATIONS,
+    INDEX_CLASSES,
     INDEX_UNIQUE,
     INDEX_PRIMARY,
     INDEX_EXCLUSION,

@@ -45,6 +45,9 @@ typedef struct Value
     size_t length;
 } Value;
 
+/* Reads the value at *offset, which need not lie within the bytes, and steps over it. */
+MUST_USE Status next_varlena(const uint8_t *bytes, size_t length, size_t *offset, Value *value);
+
 /* A column after the fixed prefix, counted from 0. All before it must be described in "type". */
 MUST_USE Status row_value(const RowType *type, const Row *row, unsigned column, Value *value);
 

@@ -16,6 +16,7 @@ typedef struct BtreeShape
 {
     BlockNumber root;
     uint32_t root_level;
+    bool remapped;       /* the pivots around an empty leaf may have become equal */
     BlockSet empty;      /* inner leaves with no live entry; their dead ones are still there */
     BlockSet half_dead;  /* leaves whose deletion was begun */
     BlockSet downlinked; /* pages that have a parent */

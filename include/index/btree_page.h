@@ -37,6 +37,8 @@ enum
     BTM_LEVEL = BTM_MAGIC + 12,
     BTM_FAST_ROOT = BTM_MAGIC + 16,
     BTM_FAST_LEVEL = BTM_MAGIC + 20,
+    BTM_HEAP_TUPLES = BTM_MAGIC + 32,
+    BTM_ALL_EQUAL_IMAGE = BTM_MAGIC + 40, /* where there are posting lists */
     BTM_CLEANUP =
         BTM_MAGIC + 24 /* from version 3: of unrecycled pages, a count or the oldest XID */
 };
@@ -45,6 +47,7 @@ enum
 
 /* In the offset of a tuple that has INDEX_AM_RESERVED. */
 #define BT_IS_POSTING 0x2000
+#define BT_PIVOT_HAS_TID 0x1000
 #define BT_OFFSET_MASK 0x0FFF
 
 #define BTREE_MAX_PAGE_TIDS (MAX_BLOCK_SIZE / TID_SIZE)
@@ -74,6 +77,8 @@ btree_is(const uint8_t *page, unsigned flags)
     return (get_u16(page + page_special(page) + BTPO_FLAGS) & flags) != 0;
 }
 
+void btree_change_flags(uint8_t *page, unsigned clear, unsigned set);
+
 static inline bool
 btree_is_rightmost(const uint8_t *page)
 {
@@ -102,6 +107,14 @@ btree_tuple_tid_count(const uint8_t *tuple)
                : 1;
 }
 
+/* The size of such a tuple without its posting list. */
+static inline uint32_t
+btree_tuple_key_size(const uint8_t *tuple)
+{
+    return index_tuple_info(tuple) & INDEX_AM_RESERVED ? index_tuple_tid(tuple).block
+                                                       : index_tuple_size(tuple);
+}
+
 /* The rest take pages that have also passed page_check_index_tuples(). */
 
 /* The child of an internal page's item; or, of a half-dead leaf's high key, its top parent. */
@@ -111,13 +124,31 @@ btree_downlink(const uint8_t *page, OffsetNumber number)
     return index_tuple_tid(page_item(page, number)).block;
 }
 
+/* Where in a pivot its heap TID lies; 0 if it has none, as in all trees before version 4. */
+static inline uint32_t
+btree_pivot_tid_at(const uint8_t *pivot)
+{
+    return (index_tuple_info(pivot) & INDEX_AM_RESERVED) &&
+                   (index_tuple_tid(pivot).offset & BT_PIVOT_HAS_TID) &&
+                   index_tuple_size(pivot) >= INDEX_TUPLE_HEADER + TID_SIZE
+               ? index_tuple_size(pivot) - (uint32_t) TID_SIZE
+               : 0;
+}
+
+/* Gives an item the key of another pivot, and keeps its downlink. False if that does not fit. */
+bool btree_replace_pivot(uint8_t *page, uint32_t block_size, OffsetNumber number,
+                         const uint8_t *pivot);
+
+/* The reverse of btree_leaf_tids(). */
+void btree_leaf_set_tids(uint8_t *page, const Tid *tids);
+
 /* Copies a leaf without some TIDs. "is_dead" is in the order of btree_leaf_tids(). */
 void btree_leaf_remove(uint8_t *to, const uint8_t *from, uint32_t block_size, const bool *is_dead);
 
 /* Removes all of a leaf's entries. */
 void btree_leaf_empty(uint8_t *page, uint32_t block_size);
 
-/* Drops the child of this item, which must not be the last. The next child takes over its keys. */
+/* Drops the child of this item. The next child takes over its keys, or the one before the last. */
 void btree_remove_downlink(uint8_t *page, uint32_t block_size, OffsetNumber number);
 
 /* "top_parent" is the highest page of its branch that is still linked, or INVALID_BLOCK if none. */

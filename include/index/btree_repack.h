@@ -2,28 +2,8 @@
 #ifndef INDEX_BTREE_REPACK_H
 #define INDEX_BTREE_REPACK_H
 
+#include "format/btree_recipe.h"
 #include "index/index.h"
-
-#define MAX_INDEX_COLUMNS 32
-
-typedef struct IndexColumn
-{
-    int16_t length;    /* attlen */
-    uint8_t alignment; /* in bytes */
-
-    /* Its operator class is a built-in one for which different bytes mean different values. */
-    bool differs_by_bytes;
-} IndexColumn;
-
-/* What the catalogs say of a B-tree. */
-typedef struct BtreeRecipe
-{
-    unsigned fillfactor; /* percent */
-    bool deduplicate;    /* as the server's own build would: not unique, and not turned off */
-    unsigned ncolumns;
-    unsigned nkeys;
-    IndexColumn columns[MAX_INDEX_COLUMNS];
-} BtreeRecipe;
 
 typedef struct Repack
 {

@@ -24,6 +24,7 @@ typedef struct GinPass
     const IndexPass *pass;
     IndexCounts *counts;
     uint32_t block_size;
+    bool remapped; /* the bounds around an empty part of a posting tree may have become equal */
     GinNote *notes;
     GinMeta meta;
     PageGroup group;

@@ -104,6 +104,12 @@ MUST_USE Status gin_page_tids(const uint8_t *page, GinTids *tids);
 /* Makes "to" a copy of "from", whose TIDs these are, without the dead ones. Keys stay. */
 void gin_page_remove(uint8_t *to, const uint8_t *from, uint32_t block_size, const GinTids *tids);
 
+/*
+ * The same for TIDs that were changed and kept their order, and can take more room than before.
+ * False if they do not fit.
+ */
+bool gin_page_rewrite(uint8_t *to, const uint8_t *from, uint32_t block_size, const GinTids *tids);
+
 /* The children of a posting tree's inner page are numbered from 0. */
 BlockNumber gin_data_child(const uint8_t *page, unsigned index);
 void gin_data_remove_child(uint8_t *page, unsigned index);

@@ -19,6 +19,10 @@ typedef struct DeadTids
 MUST_USE Status dead_tids_probe(const DeadTids *dead, const Tid *tids, size_t count, bool *is_dead,
                                 size_t *ndead);
 
+/* The checks of dead_tids_probe() alone. Sets *highest to the highest block, or 0. */
+MUST_USE Status check_heap_tids(const Tid *tids, size_t count, BlockNumber heap_end,
+                                BlockNumber *highest);
+
 typedef struct IndexCounts
 {
     uint64_t entries_removed; /* heap TIDs, so a posting list counts for each */

@@ -1,11 +1,5 @@
 #include "catalog/columns.h"
 
-#define PG_ATTRIBUTE_OID ((Oid) 1249)
-
-/* In a row of pg_attribute. The version table has the others. */
-#define ATTRIBUTE_RELATION 0
-#define ATTRIBUTE_NAME 4
-
 static const struct
 {
     Oid oid;
@@ -47,6 +41,10 @@ static const struct
     [NAMESPACE_NAME] = {"nspname", PG_NAMESPACE, NAME_SIZE},
     [INDEX_OID] = {"indexrelid", PG_INDEX, 4},
     [INDEX_TABLE] = {"indrelid", PG_INDEX, 4},
+    [INDEX_COLUMNS] = {"indnatts", PG_INDEX, 2},
+    [INDEX_KEYS] = {"indnkeyatts", PG_INDEX, 2},
+    [INDEX_COLLATIONS] = {"indcollation", PG_INDEX, VARLENA},
+    [INDEX_CLASSES] = {"indclass", PG_INDEX, VARLENA},
     [INDEX_UNIQUE] = {"indisunique", PG_INDEX, 1},
     [INDEX_PRIMARY] = {"indisprimary", PG_INDEX, 1},
     [INDEX_EXCLUSION] = {"indisexclusion", PG_INDEX, 1},
@@ -92,19 +90,13 @@ first_unknown(const Search *search)
     return COLUMN_COUNT;
 }
 
-static uint8_t
-alignment_of(uint8_t code)
-{
-    return code == 'c' ? 1 : code == 's' ? 2 : code == 'i' ? 4 : code == 'd' ? 8 : 0;
-}
-
 static Status
 visit_attribute(void *context, const Row *row, RowState state)
 {
     Search *search = context;
     unsigned number = get_u16(row->data + search->at->attlen + 2);
     Attribute attribute = {.length = (int16_t) get_u16(row->data + search->at->attlen),
-                           .alignment = alignment_of(row->data[search->at->attalign])};
+                           .alignment = attribute_alignment(row->data[search->at->attalign])};
     size_t table = 0;
 
     while (table < SYSTEM_TABLE_COUNT &&

@@ -66,6 +66,7 @@ read_options(const Columns *columns, const Row *row, Relation *relation)
     TRY(column_value(columns, row, CLASS_OPTIONS, &options));
     TRY(find_choice(options, TRUNCATE_OPTION, CHOICE_OFF, &relation->truncate_option));
     TRY(find_choice(options, "user_catalog_table", CHOICE_ON, &user_catalog));
+    TRY(find_choice(options, "deduplicate_items", CHOICE_OFF, &relation->deduplicate_option));
     relation->is_catalog = relation->oid < FIRST_NORMAL_OID || user_catalog == CHOICE_ON;
     return find_fillfactor(options, &relation->fillfactor);
 }

@@ -44,8 +44,7 @@ row_open(const RowType *type, const uint8_t *tuple, size_t length, Row *row)
     return OK;
 }
 
-/* Reads the value at *offset, which need not lie within the bytes, and steps over it. */
-static Status
+Status
 next_varlena(const uint8_t *bytes, size_t length, size_t *offset, Value *value)
 {
     size_t left = *offset < length ? length - *offset : 0;

@@ -70,13 +70,11 @@ read_meta(BloomPass *bloom, const uint8_t *page)
     if (words == 0 || words > MAX_SIGNATURE_WORDS)
         return fail(ERR_DAMAGE, "bloom signatures cannot have %u words", words);
     bloom->tuple_size = TID_SIZE + words * sizeof(uint16_t);
-    memcpy(bloom->old_meta, page, bloom->block_size);
-    memcpy(bloom->meta, page, bloom->block_size);
     return OK;
 }
 
 static Status
-check_page(const BloomPass *bloom, const uint8_t *page, size_t *count)
+read_tids(BloomPass *bloom, const uint8_t *page, size_t *count)
 {
     if (!is_bloom_page(bloom, page))
         return fail(ERR_DAMAGE, "not a page of a bloom index");
@@ -89,6 +87,8 @@ check_page(const BloomPass *bloom, const uint8_t *page, size_t *count)
     if (page_lower(page) != PAGE_HEADER_SIZE + *count * bloom->tuple_size)
         return fail(ERR_DAMAGE, "bloom page has %zu tuples, but they end at offset %u", *count,
                     page_lower(page));
+    for (size_t i = 0; i < *count; i++)
+        bloom->tids[i] = get_tid(page + PAGE_HEADER_SIZE + i * bloom->tuple_size);
     return OK;
 }
 
@@ -137,11 +137,13 @@ visit_page(void *context, BlockNumber block, const uint8_t *page)
     size_t ndead;
 
     if (block == META_BLOCK)
+    {
+        memcpy(bloom->old_meta, page, bloom->block_size);
+        memcpy(bloom->meta, page, bloom->block_size);
         return read_meta(bloom, page);
+    }
     if (!page_is_new(page))
-        TRY(check_page(bloom, page, &count));
-    for (size_t i = 0; i < count; i++)
-        bloom->tids[i] = get_tid(page + PAGE_HEADER_SIZE + i * bloom->tuple_size);
+        TRY(read_tids(bloom, page, &count));
     TRY(dead_tids_probe(&bloom->pass->dead, bloom->tids, count, bloom->is_dead, &ndead));
     bloom->counts->entries_removed += ndead;
     bloom->counts->entries_left += count - ndead;
@@ -189,4 +191,29 @@ bloom_clean(const IndexPass *pass, IndexCounts *counts)
     block_set_free(&bloom->free_blocks);
     free(bloom);
     return status;
+}
+
+Status
+bloom_remap(const Remap *remap, BlockNumber block, const uint8_t *from, uint8_t *to)
+{
+    BloomPass *bloom = remap->scratch;
+    size_t count = 0;
+    size_t ndead;
+
+    _Static_assert(sizeof(BloomPass) <= REMAP_SCRATCH_BYTES, "the buffers must fit");
+    if (block == META_BLOCK)
+        return OK;
+    bloom->block_size = remap->layout->block_size;
+    bloom->special = bloom->block_size - SPECIAL_SIZE;
+    TRY(read_meta(bloom, remap->first_page));
+    TRY(read_tids(bloom, from, &count));
+    TRY(remap_tids(remap, bloom->tids, count, bloom->is_dead, &ndead));
+    for (size_t i = 0; i < count; i++)
+        put_tid(to + PAGE_HEADER_SIZE + i * bloom->tuple_size, bloom->tids[i]);
+    if (ndead > 0)
+    {
+        remove_dead(bloom, to, count);
+        memcpy(to, bloom->cleaned, bloom->block_size);
+    }
+    return OK;
 }

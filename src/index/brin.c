@@ -3,7 +3,11 @@
  *
  * A summary stays true when rows go. So does that of a range which is cut off the heap: if the
  * heap grows again, the server finds the old summary and widens it for each new row.
+ *
+ * It does not stay true when rows arrive, and cannot be widened without the operator class. So
+ * after a compaction the ranges that rows moved into or out of lose their summaries.
  */
+#include "index/group.h"
 #include "index/items.h"
 #include "index/methods.h"
 #include "index/scan.h"
@@ -37,6 +41,8 @@ typedef struct BrinPass
     uint32_t block_size;
     BlockNumber range_blocks;
     BlockNumber last_map_block;
+    BlockNumber first_moved; /* or INVALID_BLOCK */
+    PageGroup group;
     BlockNumber summaries_block; /* which is in "summaries", or INVALID_BLOCK */
     uint8_t summaries[MAX_BLOCK_SIZE];
     uint8_t map[MAX_BLOCK_SIZE];
@@ -105,9 +111,39 @@ check_summary(BrinPass *brin, Tid link, uint64_t heap_block)
     return OK;
 }
 
+/* The other summaries keep their numbers, by which the map knows them. */
+static void
+remove_summary(uint8_t *page, uint32_t block_size, OffsetNumber removed)
+{
+    uint8_t old[MAX_BLOCK_SIZE];
+    OffsetNumber last = page_max_offset(page);
+
+    page_set_line(page, removed, (LinePointer){.state = LP_UNUSED});
+    while (last > 0 && page_line(page, last).state == LP_UNUSED)
+        last--;
+    page_copy_frame(page, memcpy(old, page, block_size), block_size);
+    for (OffsetNumber number = 1; number <= last; number++)
+        (void) page_append_copy(page, old, number);
+}
+
+static Status
+unsummarize(BrinPass *brin, BlockNumber map_block, size_t entry, Tid link)
+{
+    uint8_t *page;
+
+    if (group_room(&brin->group) < 2)
+        TRY(group_commit(&brin->group));
+    TRY(group_edit(&brin->group, map_block, &page));
+    put_tid(page + entry, (Tid){INVALID_BLOCK, 0});
+    TRY(group_edit(&brin->group, link.block, &page));
+    if (link.offset <= page_max_offset(page))
+        remove_summary(page, brin->block_size, link.offset);
+    return OK;
+}
+
 /* A map page is one array of TIDs, which pd_lower does not cover. */
 static Status
-check_range_map(BrinPass *brin)
+walk_range_map(BrinPass *brin)
 {
     size_t per_page = (brin->block_size - PAGE_HEADER_SIZE - SPECIAL_SIZE) / TID_SIZE;
     uint64_t heap_block = 0;
@@ -118,32 +154,45 @@ check_range_map(BrinPass *brin)
         TRY(index_read(brin->pass, block, brin->map));
         for (size_t i = 0; i < per_page; i++, heap_block += brin->range_blocks)
         {
-            Tid link = get_tid(brin->map + PAGE_HEADER_SIZE + i * TID_SIZE);
+            size_t entry = PAGE_HEADER_SIZE + i * TID_SIZE;
+            Tid link = get_tid(brin->map + entry);
 
-            if (link.offset != 0)
-                TRY(check_summary(brin, link, heap_block));
+            if (link.offset == 0)
+                continue;
+            TRY(check_summary(brin, link, heap_block));
+            if (brin->first_moved != INVALID_BLOCK &&
+                heap_block + brin->range_blocks > brin->first_moved)
+                TRY(unsummarize(brin, block, entry, link));
         }
     }
-    return OK;
+    return group_commit(&brin->group);
 }
 
 Status
-brin_clean(const IndexPass *pass, IndexCounts *counts)
+brin_settle(const IndexPass *pass, BlockNumber first_moved)
 {
     BrinPass *brin;
 
-    (void) counts;
     if (pass->main->nblocks == 0)
         return index_at(pass, META_BLOCK, fail(ERR_DAMAGE, "BRIN index has no metapage"));
     TRY(ALLOC(brin, 1));
-    brin->pass = pass;
+    brin->pass = brin->group.pass = pass;
+    brin->first_moved = first_moved;
     brin->block_size = pass->io->layout->block_size;
     brin->summaries_block = INVALID_BLOCK;
 
     Status status = index_scan(pass, visit_page, brin);
 
     if (status == OK)
-        status = check_range_map(brin);
+        status = walk_range_map(brin);
+    group_free(&brin->group);
     free(brin);
     return status;
+}
+
+Status
+brin_clean(const IndexPass *pass, IndexCounts *counts)
+{
+    (void) counts;
+    return brin_settle(pass, INVALID_BLOCK);
 }

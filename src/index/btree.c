@@ -175,10 +175,11 @@ clean_tree(BtreePass *btree)
     return update_cleanup_field(btree);
 }
 
-Status
-btree_clean(const IndexPass *pass, IndexCounts *counts)
+static Status
+run_pass(const IndexPass *pass, bool remapped, IndexCounts *counts)
 {
-    BtreePass btree = {.pass = pass, .layout = pass->io->layout, .counts = counts};
+    BtreePass btree = {
+        .pass = pass, .layout = pass->io->layout, .counts = counts, .shape.remapped = remapped};
     BlockSet *sets[] = {&btree.shape.empty, &btree.shape.half_dead, &btree.shape.downlinked,
                         &btree.shape.free,  &btree.linked,          &btree.waiting};
 
@@ -195,4 +196,57 @@ btree_clean(const IndexPass *pass, IndexCounts *counts)
     vec_free(&btree.shape.upper);
     free(btree.buffers);
     return status;
+}
+
+Status
+btree_clean(const IndexPass *pass, IndexCounts *counts)
+{
+    return run_pass(pass, false, counts);
+}
+
+Status
+btree_settle(const IndexPass *pass, IndexCounts *counts)
+{
+    return run_pass(pass, true, counts);
+}
+
+static Status
+remap_pivots(const Remap *remap, uint8_t *page, OffsetNumber last)
+{
+    for (OffsetNumber number = 1; number <= last; number++)
+    {
+        uint8_t *pivot = page + page_line(page, number).offset;
+
+        if (btree_pivot_tid_at(pivot) == 0)
+            continue;
+        if (number == 1 && btree_is(page, BTP_INCOMPLETE_SPLIT))
+            return refuse_unfinished_split();
+        remap_bound(remap, pivot + btree_pivot_tid_at(pivot));
+    }
+    return OK;
+}
+
+Status
+btree_remap(const Remap *remap, BlockNumber block, const uint8_t *from, uint8_t *to)
+{
+    uint32_t block_size = remap->layout->block_size;
+    LeafBuffers *buffers = remap->scratch;
+    size_t count;
+    size_t ndead;
+
+    _Static_assert(sizeof(LeafBuffers) <= REMAP_SCRATCH_BYTES, "the buffers must fit");
+    TRY(btree_check_page(from, block_size, block));
+    if (btree_is(from, BTP_META | BTP_DELETED | BTP_HALF_DEAD))
+        return OK;
+    TRY(page_check_index_tuples(from));
+    if (!btree_is(from, BTP_LEAF))
+        return remap_pivots(remap, to, page_max_offset(from));
+
+    TRY(remap_pivots(remap, to, (OffsetNumber) (btree_first_data(from) - 1)));
+    TRY(btree_leaf_tids(from, buffers->tids, &count));
+    TRY(remap_tids(remap, buffers->tids, count, buffers->is_dead, &ndead));
+    btree_leaf_set_tids(to, buffers->tids);
+    if (ndead > 0)
+        btree_leaf_remove(to, memcpy(buffers->after, to, block_size), block_size, buffers->is_dead);
+    return OK;
 }

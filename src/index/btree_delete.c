@@ -6,6 +6,9 @@
  * Where the server takes a step for the downlink and one for each page, a group here holds whole
  * deletions, as many as fit. Only a branch too tall for one group passes through the half-dead
  * state.
+ *
+ * A remap can make the pivots on both sides of an empty branch equal. Deleting the branch drops one
+ * of them, so then even a last child must go. No search is under way, so its keys may go left.
  */
 #include "index/btree_delete.h"
 
@@ -208,7 +211,7 @@ find_downlink(const uint8_t *page, BlockNumber child)
     return 0;
 }
 
-/* The top of the branch must not be the last child of "parent". */
+/* If the top of the branch is the last child of "parent", its two pivots must be identical. */
 static Status
 delete_branch(Deleter *deleter, const Branch *branch, BlockNumber parent)
 {
@@ -221,8 +224,9 @@ delete_branch(Deleter *deleter, const Branch *branch, BlockNumber parent)
     TRY(edit_page(deleter, top, branch->height - 1, &top_page));
 
     OffsetNumber number = find_downlink(parent_page, top);
-    if (number == 0 || number == page_max_offset(parent_page) ||
-        btree_downlink(parent_page, (OffsetNumber) (number + 1)) != btree_get(top_page, BTPO_NEXT))
+    if (number == 0 || (number < page_max_offset(parent_page) &&
+                        btree_downlink(parent_page, (OffsetNumber) (number + 1)) !=
+                            btree_get(top_page, BTPO_NEXT)))
         return DAMAGE(deleter, top, "right sibling is not the next child of parent %u", parent);
     btree_remove_downlink(parent_page, deleter->block_size, number);
     return unlink_branch(deleter, branch);
@@ -250,6 +254,82 @@ parent_of(const BtreeShape *shape, BlockNumber internal)
     return found ? found->parent : INVALID_BLOCK;
 }
 
+static Status
+replace_pivot(Deleter *deleter, BlockNumber block, uint32_t level, OffsetNumber number,
+              const uint8_t *pivot)
+{
+    uint8_t *page;
+
+    TRY(edit_page(deleter, block, level, &page));
+    return number <= page_max_offset(page) &&
+                   btree_replace_pivot(page, deleter->block_size, number, pivot)
+               ? OK
+               : DAMAGE(deleter, block, "pivot differs from its copy on another level");
+}
+
+/* Makes "pivot" the high key of the left sibling of each page of the branch. */
+static Status
+raise_left_bound(Deleter *deleter, const Branch *branch, const uint8_t *pivot)
+{
+    for (uint32_t level = 0; level < branch->height; level++)
+    {
+        TRY(read_page(deleter, branch->pages[level], level, deleter->scratch));
+        TRY(replace_pivot(deleter, btree_get(deleter->scratch, BTPO_PREV), level, 1, pivot));
+    }
+    return OK;
+}
+
+/* Makes "pivot" the high key of an internal page, and changes each copy of that key above it. */
+static Status
+lower_right_bound(Deleter *deleter, BlockNumber block, uint32_t level, const uint8_t *pivot)
+{
+    uint8_t *page = deleter->scratch;
+
+    for (;; level++)
+    {
+        TRY(replace_pivot(deleter, block, level, 1, pivot));
+        /* The right half of an unfinished split is under the downlink of the left. */
+        for (unsigned steps = 0;
+             steps < MAX_BRANCH && parent_of(deleter->shape, block) == INVALID_BLOCK; steps++)
+        {
+            TRY(read_page(deleter, block, level, page));
+            block = btree_get(page, BTPO_PREV);
+        }
+
+        BlockNumber child = block;
+        block = parent_of(deleter->shape, child);
+        TRY(read_page(deleter, block, level + 1, page));
+
+        OffsetNumber number = find_downlink(page, child);
+        if (number < page_max_offset(page))
+            return replace_pivot(deleter, block, level + 1, (OffsetNumber) (number + 1), pivot);
+    }
+}
+
+/*
+ * Deletes a branch that is the last of several children of "parent", which is in deleter->scratch,
+ * if its pivots have the same TID. Their keys may then be equal, even if their bytes are not.
+ */
+static Status
+delete_if_bounds_meet(Deleter *deleter, const Branch *branch, BlockNumber parent)
+{
+    const uint8_t *low = page_item(deleter->scratch, page_max_offset(deleter->scratch));
+    const uint8_t *high = page_item(deleter->scratch, 1);
+    uint8_t pivot[INDEX_SIZE_MASK];
+
+    if (btree_pivot_tid_at(low) == 0 || btree_pivot_tid_at(high) == 0 ||
+        memcmp(low + btree_pivot_tid_at(low), high + btree_pivot_tid_at(high), TID_SIZE) != 0)
+        return OK;
+
+    /* Either can replace the other, as no entry lies between them. The shorter is sure to fit. */
+    bool keep_high = index_tuple_size(high) <= index_tuple_size(low);
+    memcpy(pivot, keep_high ? high : low, index_tuple_size(keep_high ? high : low));
+    TRY(group_commit(&deleter->group));
+    TRY(keep_high ? raise_left_bound(deleter, branch, pivot)
+                  : lower_right_bound(deleter, parent, branch->height, pivot));
+    return delete_branch(deleter, branch, parent);
+}
+
 /* Deletes a parent's last leaf if it is the only one, with all the pages above that have no other.
  */
 static Status
@@ -263,9 +343,10 @@ delete_last_child(Deleter *deleter, BlockNumber leaf, BlockNumber parent)
         TRY(read_page(deleter, parent, branch.height, page));
         if (find_downlink(page, branch.pages[branch.height - 1]) != page_max_offset(page))
             return delete_branch(deleter, &branch, parent);
-        if (page_max_offset(page) != btree_first_data(page) || btree_is_rightmost(page) ||
-            btree_is(page, BTP_INCOMPLETE_SPLIT))
+        if (btree_is_rightmost(page) || btree_is(page, BTP_INCOMPLETE_SPLIT))
             break;
+        if (page_max_offset(page) != btree_first_data(page))
+            return deleter->shape->remapped ? delete_if_bounds_meet(deleter, &branch, parent) : OK;
         branch.pages[branch.height++] = parent;
         parent = parent_of(deleter->shape, parent);
     }

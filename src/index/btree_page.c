@@ -6,8 +6,8 @@
 /* No tree is this deep: a level is added only when the root splits. */
 #define BTREE_MAX_LEVEL 1000
 
-static void
-change_flags(uint8_t *page, unsigned clear, unsigned set)
+void
+btree_change_flags(uint8_t *page, unsigned clear, unsigned set)
 {
     uint8_t *flags = page + page_special(page) + BTPO_FLAGS;
 
@@ -155,7 +155,7 @@ btree_leaf_remove(uint8_t *to, const uint8_t *from, uint32_t block_size, const b
         is_dead += ntids;
     }
     if (btree_is(to, BTP_HAS_GARBAGE) && !page_has_dead_lines(to))
-        change_flags(to, BTP_HAS_GARBAGE, 0);
+        btree_change_flags(to, BTP_HAS_GARBAGE, 0);
 }
 
 void
@@ -167,7 +167,7 @@ btree_leaf_empty(uint8_t *page, uint32_t block_size)
         return;
     memcpy(old, page, block_size);
     start_leaf(page, old, block_size);
-    change_flags(page, BTP_HAS_GARBAGE, 0);
+    btree_change_flags(page, BTP_HAS_GARBAGE, 0);
 }
 
 void
@@ -177,13 +177,53 @@ btree_remove_downlink(uint8_t *page, uint32_t block_size, OffsetNumber number)
     OffsetNumber last = page_max_offset(page);
     uint8_t *pivot = page + page_line(page, number).offset;
 
-    put_tid(pivot, (Tid){btree_downlink(page, (OffsetNumber) (number + 1)),
-                         index_tuple_tid(pivot).offset});
+    if (number < last)
+        put_tid(pivot, (Tid){btree_downlink(page, ++number), index_tuple_tid(pivot).offset});
     memcpy(old, page, block_size);
     page_copy_frame(page, old, block_size);
     for (OffsetNumber at = 1; at <= last; at++)
-        if (at != number + 1)
+        if (at != number)
             (void) page_append_copy(page, old, at);
+}
+
+bool
+btree_replace_pivot(uint8_t *page, uint32_t block_size, OffsetNumber number, const uint8_t *pivot)
+{
+    uint8_t fresh[MAX_BLOCK_SIZE];
+
+    page_copy_frame(fresh, page, block_size);
+    for (OffsetNumber at = 1; at <= page_max_offset(page); at++)
+    {
+        uint8_t *copy =
+            at == number ? page_append_item(fresh, index_tuple_size(pivot), LP_NORMAL) : NULL;
+
+        if (copy)
+        {
+            memcpy(copy, pivot, index_tuple_size(pivot));
+            put_tid(copy, (Tid){btree_downlink(page, at), index_tuple_tid(pivot).offset});
+        }
+        else if (at == number || !page_append_copy(fresh, page, at))
+            return false;
+    }
+    memcpy(page, fresh, block_size);
+    return true;
+}
+
+void
+btree_leaf_set_tids(uint8_t *page, const Tid *tids)
+{
+    OffsetNumber last = page_max_offset(page);
+
+    for (OffsetNumber number = btree_first_data(page); number <= last; number++)
+    {
+        uint8_t *at = page + page_line(page, number).offset;
+        unsigned ntids = btree_tuple_tid_count(at);
+
+        if (ntids > 1)
+            at += btree_tuple_key_size(at);
+        for (; ntids > 0; ntids--, at += TID_SIZE)
+            put_tid(at, *tids++);
+    }
 }
 
 static void
@@ -193,7 +233,7 @@ drop_items(uint8_t *page)
     put_u16(page + PD_LOWER, PAGE_HEADER_SIZE);
     put_u16(page + PD_UPPER, page_special(page));
     put_u16(page + page_special(page) + BTPO_CYCLE, 0);
-    change_flags(page, BTP_HAS_GARBAGE | BTP_HALF_DEAD, 0);
+    btree_change_flags(page, BTP_HAS_GARBAGE | BTP_HALF_DEAD, 0);
 }
 
 /* A pivot with no columns, in place of the high key. */
@@ -211,7 +251,7 @@ btree_mark_half_dead(uint8_t *page, BlockNumber top_parent)
 {
     drop_items(page);
     add_top_parent(page, top_parent);
-    change_flags(page, 0, BTP_HALF_DEAD);
+    btree_change_flags(page, 0, BTP_HALF_DEAD);
 }
 
 void
@@ -222,13 +262,13 @@ btree_mark_deleted(uint8_t *page, const Version *version, FullXid xid)
     {
         put_u64(page + PAGE_HEADER_SIZE, xid);
         put_u16(page + PD_LOWER, PAGE_HEADER_SIZE + sizeof(xid));
-        change_flags(page, 0, BTP_DELETED | BTP_HAS_FULLXID);
+        btree_change_flags(page, 0, BTP_DELETED | BTP_HAS_FULLXID);
     }
     else
     {
         add_top_parent(page, INVALID_BLOCK);
         btree_set(page, BTPO_LEVEL, (Xid) xid);
-        change_flags(page, 0, BTP_DELETED);
+        btree_change_flags(page, 0, BTP_DELETED);
     }
 }
 

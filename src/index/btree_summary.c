@@ -18,13 +18,9 @@ kind_of(const uint8_t *page)
 static uint32_t
 space_for(const uint8_t *tuple, unsigned ntids)
 {
-    uint32_t size = index_tuple_size(tuple);
+    uint32_t size = btree_tuple_key_size(tuple) + (ntids > 1 ? ntids * TID_SIZE : 0);
 
-    if (ntids == 0)
-        return 0;
-    if (btree_tuple_tid_count(tuple) > 1)
-        size = index_tuple_tid(tuple).block + (ntids > 1 ? ntids * TID_SIZE : 0);
-    return MAXALIGN(size) + LINE_POINTER_SIZE;
+    return ntids == 0 ? 0 : MAXALIGN(size) + LINE_POINTER_SIZE;
 }
 
 static Status

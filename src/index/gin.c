@@ -253,8 +253,8 @@ run_phases(GinPass *gin, BlockSet *free_blocks)
     return index_record_free(pass, free_blocks);
 }
 
-Status
-gin_clean(const IndexPass *pass, IndexCounts *counts)
+static Status
+run_pass(const IndexPass *pass, bool remapped, IndexCounts *counts)
 {
     BlockSet free_blocks = {0};
     GinPass *gin;
@@ -262,6 +262,7 @@ gin_clean(const IndexPass *pass, IndexCounts *counts)
     TRY(ALLOC(gin, 1));
     gin->pass = gin->group.pass = pass;
     gin->counts = counts;
+    gin->remapped = remapped;
     gin->block_size = pass->io->layout->block_size;
 
     Status status = run_phases(gin, &free_blocks);
@@ -271,4 +272,16 @@ gin_clean(const IndexPass *pass, IndexCounts *counts)
     free(gin->notes);
     free(gin);
     return status;
+}
+
+Status
+gin_clean(const IndexPass *pass, IndexCounts *counts)
+{
+    return run_pass(pass, false, counts);
+}
+
+Status
+gin_settle(const IndexPass *pass, IndexCounts *counts)
+{
+    return run_pass(pass, true, counts);
 }

@@ -29,6 +29,10 @@ enum
 #define OFFSET_BITS 11
 #define TID_BITS (32 + OFFSET_BITS)
 #define MORE_BYTES 0x80
+#define MAX_STEP_BYTES 7
+
+/* What the server aims at. It copes with longer ones, and cuts them up when it changes them. */
+#define USUAL_SEGMENT 256
 
 static inline uint64_t
 tid_number(Tid tid)
@@ -369,27 +373,35 @@ remove_from_data_leaf(uint8_t *to, const uint8_t *from, uint32_t block_size, con
     put_u16(to + PD_LOWER, (uint16_t) end);
 }
 
-/* Appends an entry with its shortened list, which fits because it is no longer than it was. */
-static void
-append_entry(uint8_t *page, const uint8_t *tuple, const Tid *tids, const bool *is_dead)
+/* Appends an entry with a new list. False if the page has no room, or it grew past "limit". */
+static bool
+append_entry(uint8_t *page, const uint8_t *tuple, const Tid *tids, const bool *is_dead,
+             size_t limit)
 {
-    uint8_t shorter[INDEX_SIZE_MASK + 1];
+    uint8_t rebuilt[(INDEX_SIZE_MASK + 1) * MAX_STEP_BYTES];
     EntryList list = entry_list(tuple);
     Tid field = {index_tuple_tid(tuple).block, 0};
     size_t size = list.start;
 
-    memcpy(shorter, tuple, list.start);
-    size += list.compressed ? encode_segment(shorter + size, tids, is_dead, list.count)
-                            : encode_array(shorter + size, tids, is_dead, list.count);
+    memcpy(rebuilt, tuple, list.start);
+    size += list.compressed ? encode_segment(rebuilt + size, tids, is_dead, list.count)
+                            : encode_array(rebuilt + size, tids, is_dead, list.count);
     for (size_t i = 0; i < list.count; i++)
         if (!is_dead[i])
             field.offset++;
 
-    uint32_t length = (uint32_t) Min(MAXALIGN(size), index_tuple_size(tuple));
+    size_t old_length = index_tuple_size(tuple);
+    uint32_t length =
+        (uint32_t) (size <= old_length ? Min(MAXALIGN(size), old_length) : MAXALIGN(size));
+    uint8_t *entry =
+        length <= Max(limit, old_length) ? page_append_item(page, length, LP_NORMAL) : NULL;
 
-    put_tid(shorter, field);
-    index_tuple_set_size(shorter, length);
-    memcpy(page_append_item(page, length, LP_NORMAL), shorter, size);
+    if (!entry)
+        return false;
+    memcpy(entry, rebuilt, size);
+    put_tid(entry, field);
+    index_tuple_set_size(entry, length);
+    return true;
 }
 
 static void
@@ -403,8 +415,9 @@ remove_from_entry_leaf(uint8_t *to, const uint8_t *from, uint32_t block_size, co
         const uint8_t *tuple = page_item(from, number);
         size_t count = entry_list(tuple).count;
 
+        /* Each fits, because none is longer than it was. */
         if (memchr(all->is_dead + first, true, count))
-            append_entry(to, tuple, all->tids + first, all->is_dead + first);
+            (void) append_entry(to, tuple, all->tids + first, all->is_dead + first, 0);
         else
             (void) page_append_copy(to, from, number);
         first += count;
@@ -414,12 +427,19 @@ remove_from_entry_leaf(uint8_t *to, const uint8_t *from, uint32_t block_size, co
 static void
 remove_from_pending(uint8_t *to, const uint8_t *from, uint32_t block_size, const GinTids *all)
 {
+    OffsetNumber number = 0;
     size_t rows = 0;
+    uint64_t previous = 0;
 
     page_remove_items(to, from, block_size, all->is_dead);
     for (size_t i = 0; i < all->count; i++)
-        rows += !all->is_dead[i] &&
-                (i == 0 || tid_number(all->tids[i]) != tid_number(all->tids[i - 1]));
+    {
+        if (all->is_dead[i])
+            continue;
+        put_tid(to + page_line(to, ++number).offset, all->tids[i]);
+        rows += tid_number(all->tids[i]) != previous;
+        previous = tid_number(all->tids[i]);
+    }
     set_count(to, gin_flags(from) & GIN_LIST_FULLROW ? rows : 0);
 }
 
@@ -432,6 +452,85 @@ gin_page_remove(uint8_t *to, const uint8_t *from, uint32_t block_size, const Gin
         remove_from_pending(to, from, block_size, tids);
     else
         remove_from_entry_leaf(to, from, block_size, tids);
+}
+
+/* Takes live TIDs from "first" on until their segment has "target" bytes. Returns where it ends. */
+static size_t
+measure_segment(const GinTids *all, size_t first, size_t target, size_t *size)
+{
+    uint64_t previous = 0;
+    size_t end = first;
+
+    for (*size = 0; end < all->count && *size < target; end++)
+    {
+        uint64_t number = tid_number(all->tids[end]);
+
+        if (all->is_dead[end])
+            continue;
+        *size += *size == 0 ? SEGMENT_HEADER
+                            : (size_t) (70 - __builtin_clzll((number - previous) | 1)) / 7;
+        previous = number;
+    }
+    *size += *size % 2;
+    return end;
+}
+
+static bool
+rewrite_segments(uint8_t *page, const GinTids *all, size_t target)
+{
+    size_t at = GIN_DATA_START;
+
+    memset(page + at, 0, page_special(page) - at);
+    for (size_t first = 0, end, size; first < all->count; first = end)
+    {
+        end = measure_segment(all, first, target, &size);
+        if (at + size > page_upper(page))
+            return false;
+        at += encode_segment(page + at, all->tids + first, all->is_dead + first, end - first);
+    }
+    put_u16(page + PD_LOWER, (uint16_t) at);
+    return true;
+}
+
+static bool
+rewrite_entry_leaf(uint8_t *to, const uint8_t *from, uint32_t block_size, const GinTids *all)
+{
+    /* The server needs room for three on a page. */
+    size_t room =
+        block_size - MAXALIGN(PAGE_HEADER_SIZE + 3U * LINE_POINTER_SIZE) - GIN_SPECIAL_SIZE;
+    size_t limit = Min(room / 3, INDEX_SIZE_MASK) / 8 * 8;
+    size_t first = 0;
+
+    page_copy_frame(to, from, block_size);
+    for (OffsetNumber number = 1, last = page_max_offset(from); number <= last; number++)
+    {
+        const uint8_t *tuple = page_item(from, number);
+        size_t count = entry_list(tuple).count;
+
+        if (count == 0 ? !page_append_copy(to, from, number)
+                       : !append_entry(to, tuple, all->tids + first, all->is_dead + first, limit))
+            return false;
+        first += count;
+    }
+    return true;
+}
+
+bool
+gin_page_rewrite(uint8_t *to, const uint8_t *from, uint32_t block_size, const GinTids *tids)
+{
+    if (gin_flags(from) & GIN_COMPRESSED)
+    {
+        /* Longer segments save headers. */
+        memcpy(to, from, block_size);
+        for (size_t target = USUAL_SEGMENT; target <= block_size; target *= 2)
+            if (rewrite_segments(to, tids, target))
+                return true;
+        return false;
+    }
+    if (!(gin_flags(from) & (GIN_DATA | GIN_LIST)))
+        return rewrite_entry_leaf(to, from, block_size, tids);
+    gin_page_remove(to, from, block_size, tids);
+    return true;
 }
 
 BlockNumber

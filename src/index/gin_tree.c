@@ -8,6 +8,10 @@
  * - the leftmost of a tree, as in the server;
  * - the last child of a page, so that no range moves to another parent and no parent gets empty;
  * - both halves of an unfinished split, which the server will need to finish it.
+ *
+ * A remap can give an inner page with no TID below it the same key as its left sibling, and a
+ * search for that very TID could then pick either. So after a remap such pages go by the same
+ * rules.
  */
 #include "index/gin.h"
 
@@ -29,6 +33,12 @@ typedef struct TreeWalk
     Level levels[MAX_LEVELS];
     unsigned depth;
     BlockNumber left; /* the last leaf visited that stays, or INVALID_BLOCK */
+
+    /* By depth, the last page entered and the one before it, or INVALID_BLOCK. */
+    BlockNumber entered[MAX_LEVELS + 1];
+    BlockNumber before[MAX_LEVELS + 1];
+    unsigned leaf_depth;
+    bool bare; /* what was just left is an empty leaf, or leads to nothing but one */
 } TreeWalk;
 
 static bool
@@ -122,8 +132,12 @@ enter(TreeWalk *walk, BlockNumber block)
         GinNote note = gin->notes[block];
         size_t ndead;
 
+        walk->before[walk->depth] = walk->entered[walk->depth];
+        walk->entered[walk->depth] = block;
         if (note.kind == GIN_PAGE_DATA_INNER)
             return push_inner(walk, block);
+        walk->leaf_depth = walk->depth;
+        walk->bare = note.empty;
         walk->left = block;
         if (note.split || note.stray_tids)
             TRY(gin_read(gin, block, GIN_PAGE_DATA_LEAF, gin->page));
@@ -132,6 +146,34 @@ enter(TreeWalk *walk, BlockNumber block)
         if (!note.split)
             return OK;
     }
+}
+
+/* Deletes the inner page that was just left, with the pages below it, if it is bare. */
+static Status
+delete_bare_branch(TreeWalk *walk)
+{
+    GinPass *gin = walk->gin;
+    Level *parent = &walk->levels[walk->depth - 1];
+    uint8_t *page;
+
+    if (parent->next == gin_count(parent->page) || walk->before[walk->depth] == INVALID_BLOCK)
+        return OK;
+    TRY(group_commit(&gin->group));
+    for (unsigned depth = walk->depth; depth <= walk->leaf_depth; depth++)
+    {
+        TRY(group_read(&gin->group, walk->entered[depth], gin->cleaned));
+        TRY(group_edit(&gin->group, walk->before[depth], &page));
+        gin_set_right_link(page, gin_right_link(gin->cleaned));
+        if (depth < walk->leaf_depth)
+            gin_data_remove_child(gin->cleaned, 0);
+        TRY(gin_delete(gin, walk->entered[depth], gin->cleaned));
+        walk->entered[depth] = walk->before[depth];
+    }
+    walk->left = walk->entered[walk->leaf_depth];
+    TRY(group_edit(&gin->group, parent->block, &page));
+    gin_data_remove_child(parent->page, --parent->next);
+    memcpy(page, parent->page, gin->block_size);
+    return OK;
 }
 
 /* Deals with the current inner page's next child, or leaves that page if it has no more. */
@@ -143,6 +185,9 @@ step(TreeWalk *walk)
     if (level->next == gin_count(level->page))
     {
         walk->depth--;
+        walk->bare &= gin_count(level->page) == 1;
+        if (walk->bare && walk->gin->remapped && walk->depth > 0)
+            return delete_bare_branch(walk);
         return walk->gin->notes[level->block].split ? enter(walk, gin_right_link(level->page)) : OK;
     }
 
@@ -165,6 +210,8 @@ walk_trees(TreeWalk *walk)
         if (!walk->gin->notes[root].root)
             continue;
         walk->left = INVALID_BLOCK;
+        for (size_t depth = 0; depth < lengthof(walk->entered); depth++)
+            walk->entered[depth] = INVALID_BLOCK;
         TRY(enter(walk, root));
         while (walk->depth > 0)
             TRY(step(walk));

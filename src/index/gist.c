@@ -125,6 +125,15 @@ visit_unused(GistPass *gist, BlockNumber block, const uint8_t *page)
 }
 
 static Status
+check_special(const uint8_t *page, uint32_t block_size)
+{
+    if (page_special(page) != block_size - GIST_SPECIAL_SIZE ||
+        get_u16(page + page_special(page) + GIST_ID) != GIST_PAGE_ID)
+        return fail(ERR_DAMAGE, "page is not a GiST page");
+    return OK;
+}
+
+static Status
 visit_page(void *context, BlockNumber block, const uint8_t *page)
 {
     GistPass *gist = context;
@@ -132,9 +141,7 @@ visit_page(void *context, BlockNumber block, const uint8_t *page)
 
     if (page_is_new(page))
         return visit_unused(gist, block, page);
-    if (page_special(page) != gist->block_size - GIST_SPECIAL_SIZE ||
-        get_u16(special + GIST_ID) != GIST_PAGE_ID)
-        return fail(ERR_DAMAGE, "page is not a GiST page");
+    TRY(check_special(page, gist->block_size));
     if (gist_is(page, F_DELETED))
         return visit_unused(gist, block, page);
     TRY(page_check_index_tuples(page));
@@ -268,4 +275,15 @@ gist_clean(const IndexPass *pass, IndexCounts *counts)
     block_sets_free(sets, lengthof(sets));
     group_free(&gist.group);
     return status;
+}
+
+Status
+gist_remap(const Remap *remap, BlockNumber block, const uint8_t *from, uint8_t *to)
+{
+    (void) block;
+    TRY(check_special(from, remap->layout->block_size));
+    if (gist_is(from, F_DELETED) || !gist_is(from, F_LEAF))
+        return OK;
+    TRY(page_check_index_tuples(from));
+    return remap_plain_tuples(remap, to, remove_entries);
 }

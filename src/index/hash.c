@@ -350,3 +350,13 @@ hash_clean(const IndexPass *pass, IndexCounts *counts)
     group_free(&hash.group);
     return status;
 }
+
+Status
+hash_remap(const Remap *remap, BlockNumber block, const uint8_t *from, uint8_t *to)
+{
+    (void) block;
+    TRY(hash_check_page(from, remap->layout->block_size));
+    return hash_is(from, LH_BUCKET_PAGE | LH_OVERFLOW_PAGE)
+               ? remap_plain_tuples(remap, to, hash_remove_tuples)
+               : OK;
+}

@@ -46,7 +46,7 @@ index_clean(AccessMethod method, const IndexPass *pass, IndexCounts *counts)
 }
 
 static Status
-check_heap_tids(const Tid *tids, size_t count, BlockNumber heap_end)
+find_bad_tid(const Tid *tids, size_t count, BlockNumber heap_end)
 {
     for (size_t i = 0; i < count; i++)
     {
@@ -60,20 +60,27 @@ check_heap_tids(const Tid *tids, size_t count, BlockNumber heap_end)
 }
 
 Status
-dead_tids_probe(const DeadTids *dead, const Tid *tids, size_t count, bool *is_dead, size_t *ndead)
+check_heap_tids(const Tid *tids, size_t count, BlockNumber heap_end, BlockNumber *highest)
 {
-    BlockNumber highest = 0;
+    BlockNumber block = 0;
     bool invalid = false;
 
     for (size_t i = 0; i < count; i++)
     {
-        highest = tids[i].block > highest ? tids[i].block : highest;
+        block = tids[i].block > block ? tids[i].block : block;
         invalid |= tids[i].offset == 0;
     }
-    if (invalid || highest >= dead->heap_end)
-        TRY(check_heap_tids(tids, count, dead->heap_end));
+    *highest = block;
+    return invalid || block >= heap_end ? find_bad_tid(tids, count, heap_end) : OK;
+}
 
+Status
+dead_tids_probe(const DeadTids *dead, const Tid *tids, size_t count, bool *is_dead, size_t *ndead)
+{
+    BlockNumber highest;
     size_t found = 0;
+
+    TRY(check_heap_tids(tids, count, dead->heap_end, &highest));
     if (dead->store)
         found = tidstore_probe(dead->store, tids, count, is_dead);
     else if (count > 0)

@@ -161,14 +161,22 @@ note_downlinks(SpgistPass *spgist, const uint8_t *tuple)
     return OK;
 }
 
-static Status
-probe_leaves(SpgistPass *spgist, const uint8_t *page, size_t *nlive, size_t *ndead)
+static size_t
+gather_tids(SpgistPass *spgist, const uint8_t *page)
 {
     size_t count = 0;
 
     for (OffsetNumber number = 1; number <= spgist->last; number++)
         if (spgist->slots[number].state == LIVE)
             spgist->tids[count++] = get_tid(page_item(page, number) + LEAF_TID);
+    return count;
+}
+
+static Status
+probe_leaves(SpgistPass *spgist, const uint8_t *page, size_t *nlive, size_t *ndead)
+{
+    size_t count = gather_tids(spgist, page);
+
     TRY(dead_tids_probe(&spgist->pass->dead, spgist->tids, count, spgist->is_dead, ndead));
     spgist->counts->entries_removed += *ndead;
     spgist->counts->entries_left += count - *ndead;
@@ -271,35 +279,42 @@ build_page(SpgistPass *spgist, const uint8_t *page)
     put_u16(to + page_special(to) + SPECIAL_PLACEHOLDERS, placeholders);
 }
 
+/* Checks a probed leaf page, and makes spgist->cleaned if "changed". */
+static Status
+clean_leaves(SpgistPass *spgist, BlockNumber block, const uint8_t *page, size_t nlive, bool changed)
+{
+    if (block > LAST_ROOT_BLOCK)
+    {
+        TRY(prune_chains(spgist, page, nlive));
+        if (changed)
+            build_page(spgist, page);
+        return OK;
+    }
+    /* A root that is a leaf has no chains, and nothing leads to its tuples. */
+    if (nlive != spgist->last)
+        return fail(ERR_DAMAGE, "root page holds a tuple that is not live");
+    if (changed)
+        page_remove_items(spgist->cleaned, page, spgist->block_size, spgist->is_dead);
+    return OK;
+}
+
 /* Makes spgist->cleaned, if *changed. */
 static Status
 clean_page(SpgistPass *spgist, BlockNumber block, const uint8_t *page, bool *changed)
 {
     size_t nlive;
-    size_t ndead = 0;
+    size_t ndead;
 
     *changed = read_slots(spgist, page);
-    if (!(special_field(page, SPECIAL_FLAGS) & FLAG_LEAF))
-    {
-        for (OffsetNumber number = 1; number <= spgist->last; number++)
-            if (spgist->slots[number].state == LIVE)
-                TRY(note_downlinks(spgist, page_item(page, number)));
-    }
-    else
+    if (special_field(page, SPECIAL_FLAGS) & FLAG_LEAF)
     {
         TRY(probe_leaves(spgist, page, &nlive, &ndead));
         *changed |= ndead > 0;
-        if (block <= LAST_ROOT_BLOCK)
-        {
-            /* A root that is a leaf has no chains, and nothing leads to its tuples. */
-            if (nlive != spgist->last)
-                return fail(ERR_DAMAGE, "root page holds a tuple that is not live");
-            if (*changed)
-                page_remove_items(spgist->cleaned, page, spgist->block_size, spgist->is_dead);
-            return OK;
-        }
-        TRY(prune_chains(spgist, page, nlive));
+        return clean_leaves(spgist, block, page, nlive, *changed);
     }
+    for (OffsetNumber number = 1; number <= spgist->last; number++)
+        if (spgist->slots[number].state == LIVE)
+            TRY(note_downlinks(spgist, page_item(page, number)));
     if (*changed)
         build_page(spgist, page);
     return OK;
@@ -363,4 +378,30 @@ spgist_clean(const IndexPass *pass, IndexCounts *counts)
     block_set_free(&spgist->linked);
     free(spgist);
     return status;
+}
+
+Status
+spgist_remap(const Remap *remap, BlockNumber block, const uint8_t *from, uint8_t *to)
+{
+    SpgistPass *spgist = remap->scratch;
+    const Tid *tid = spgist->tids;
+    size_t ndead;
+
+    _Static_assert(sizeof(SpgistPass) <= REMAP_SCRATCH_BYTES, "the buffers must fit");
+    spgist->block_size = remap->layout->block_size;
+    TRY(check_page(from, spgist->block_size, block));
+    if (!(special_field(from, SPECIAL_FLAGS) & FLAG_LEAF))
+        return OK;
+    (void) read_slots(spgist, from);
+
+    size_t nlive = gather_tids(spgist, from);
+    TRY(remap_tids(remap, spgist->tids, nlive, spgist->is_dead, &ndead));
+    for (OffsetNumber number = 1; number <= spgist->last; number++)
+        if (spgist->slots[number].state == LIVE)
+            put_tid(to + page_line(to, number).offset + LEAF_TID, *tid++);
+    if (ndead == 0)
+        return OK;
+    TRY(clean_leaves(spgist, block, to, nlive, true));
+    memcpy(to, spgist->cleaned, spgist->block_size);
+    return OK;
 }
