@@ -50,7 +50,9 @@ sub flaws_of_status {
     return "exit status $status" if $status > ($failure =~ /short/ ? 0 : 3);
     return "exit status $status without a message"
       if $status && "$result->{stderr}$result->{stdout}" !~ /error: |warning: |skipped/i;
-    return 'exit status 3, but not fenced' if $status == 3 && !$trial->is_fenced;
+
+    # After a failed sync nobody knows what the disk holds.
+    return 'exit status 3, but not fenced' if $status == 3 && !$trial->is_fenced && $result->{stderr} !~ /could not fsync/;
     return "exit status $status, but fenced" if $status % 2 == 0 && $trial->is_fenced;
     return if $status != 1;
 
@@ -77,7 +79,7 @@ sub fail_everywhere {
         for my $n (sort { $a <=> $b } @chosen) {
             $trial->restore($start);
             my ($result) = run_failing($command, $failure, $n);
-            push @flaws, map { "call $n: $_; it said: $result->{stderr}" } flaws_of_status($result, $start, $failure), $verdict->($result);
+            push @flaws, map { "call $n: $_; it said: " . ($result->{stderr} =~ s/.*kept in memory.*\n//r) } flaws_of_status($result, $start, $failure), $verdict->($result);
         }
         no_flaws(\@flaws, "$command->[0], $failure: " . @chosen . " of $calls calls");
     }

@@ -131,6 +131,18 @@ fence_lift_control(Files *files, const uint8_t control[CONTROL_SIZE])
     return write_durably(files, CONTROL_PATH, control, CONTROL_SIZE);
 }
 
+static bool
+version_file_is(const Cluster *cluster, const char *text)
+{
+    char found[16];
+    size_t got = 0;
+    Status status = read_start(cluster, VERSION_PATH, found, sizeof(found), &got);
+    bool same = status == OK && got == strlen(text) && memcmp(found, text, got) == 0;
+
+    error_free(status);
+    return same;
+}
+
 Status
 fence_lift_version(Files *files, const Cluster *cluster)
 {
@@ -140,6 +152,10 @@ fence_lift_version(Files *files, const Cluster *cluster)
         return error_copy(cluster->control_error);
     size_t length =
         (size_t) snprintf(text, sizeof(text), "%u\n", cluster->control.layout.version->major);
+
+    /* If the fence could not be raised, writing may well fail again. */
+    if (version_file_is(cluster, text))
+        return files_sync_one(files, VERSION_PATH);
 
     TRY(files_truncate(files, VERSION_PATH, length));
     TRY(files_sync_one(files, VERSION_PATH));

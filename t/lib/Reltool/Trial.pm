@@ -131,7 +131,7 @@ sub _wal_records {
     my ($self, $state) = @_;
     my $cluster = $self->{cluster};
     my $dump    = sub {
-        run_command([ $cluster->bin('pg_waldump'), '-s', $self->{start}, $cluster->path("pg_wal/$self->{segment}") ])
+        run_command([ $cluster->bin('pg_waldump'), '-s', $self->{start}, $cluster->path("pg_wal/$self->{segment}"), (glob $cluster->path('pg_wal/0*'))[-1] ])
           ->{stdout} =~ s/\d{4}-\d\d-\d\d [\d:.]+//gr;
     };
     return ($self->_once('wal ' . digest($state, qr{^data/pg_wal/\w+$}), $dump))[0];
