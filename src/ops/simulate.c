@@ -164,7 +164,7 @@ static Status
 read_snapshot(Simulation *sim, Snapshot *snapshot)
 {
     const char *path = sim->asked->pool_from;
-    FILE *file;
+    FILE *file = NULL;
 
     TRY(open_snapshot(path, &file));
     Status status = snapshot_read(file, snapshot);
