@@ -1,0 +1,121 @@
+package Reltool::History::Command;
+
+# A random command with random options, run to its end by a random way: straight, killed and
+# resumed, or undone and run again.
+
+use strict;
+use warnings;
+
+use List::Util      qw(uniq);
+use Reltool::System qw(scratch_dir remove_tree);
+use Reltool::Tool   qw(reltool);
+
+my $UNFINISHED = 3;
+my $has_compact;
+
+# Options: selection (a list of arguments), and replayable, which rules out --wal=skip.
+sub new {
+    my ($class, $dice, %options) = @_;
+    $has_compact //= reltool('--help')->{stdout} =~ /^\s+compact\b/m;
+    my $name = $dice->weighted(vacuum => 5, compact => 4, truncate => 1);
+    $name = 'vacuum' if $name eq 'compact' && !$has_compact;
+    my @options = (
+        '--jobs=' . $dice->pick(1, 1, 2, 4),
+        $name ne 'truncate'   && $dice->one_in(2) ? '--memory=64kB' : (),
+        !$options{replayable} && $dice->one_in(6) ? '--wal=skip'    : (),
+    );
+    push @options, grep { $dice->one_in(4) } qw(--freeze --disable-page-skipping --no-truncate)
+      if $name eq 'vacuum';
+    return bless {
+        dice      => $dice,
+        name      => $name,
+        options   => \@options,
+        selection => $options{selection},
+        undone    => $dice->one_in(4),
+        killed    => $dice->one_in(3),
+    }, $class;
+}
+
+sub name { my ($self) = @_; return $self->{name} }
+sub has  { my ($self, $option) = @_; return scalar grep { $_ eq $option } @{ $self->{options} } }
+
+sub words {
+    my ($self) = @_;
+    return $self->{name}, @{ $self->{options} }, @{ $self->{selection} };
+}
+
+# The ways in which it was run, for the tally.
+sub ways { my ($self) = @_; return uniq @{ $self->{ways} // [] } }
+
+sub _succeed {
+    my ($cluster, @words) = @_;
+    my $result = $cluster->reltool_json(@words);
+    my $report = $result->{json} // {};
+    return $report if $result->{exit} == 0;
+    return $report if $result->{exit} == 2 && !$report->{error} && @{ $report->{skipped} };
+    die "@words exits with $result->{exit}: $result->{stderr}\n";
+}
+
+sub _is_fenced { my ($cluster) = @_; return $cluster->reltool('status')->{exit} == $UNFINISHED }
+
+# Runs the command or has it killed at one of its calls, which a rehearsal on a copy counts.
+# Returns the report, or nothing after a kill.
+sub _attempt {
+    my ($self, $cluster, @more) = @_;
+    return _succeed($cluster, $self->words, @more) if !$self->{killed};
+
+    my $copy  = $cluster->copy;
+    my $calls = @{ $copy->reltool($self->words, { shim => { no_sync => 1 } })->{calls} };
+    $copy->destroy;
+    my $point = 1 + int($calls * $self->{dice}->below(1000) / 1000);
+    my $run = $cluster->reltool($self->words, @more, { shim => { no_sync => 1, tear_at => $point } });
+    die "$run->{command} exits with $run->{exit}: $run->{stderr}\n"
+      if !$run->{hit} && $run->{exit} != 0 && $run->{exit} != 2;
+    push @{ $self->{ways} }, 'killed' if $run->{hit};
+    return;
+}
+
+sub _resume {
+    my ($self, $cluster) = @_;
+    my $point = $self->{dice}->between(1, 80);
+    $cluster->reltool('resume', { shim => { no_sync => 1, tear_at => $point } })
+      if $point <= 40 && _is_fenced($cluster);
+    return if !_is_fenced($cluster);
+    push @{ $self->{ways} }, 'resumed';
+    return _succeed($cluster, 'resume');
+}
+
+sub _run_and_undo {
+    my ($self, $cluster) = @_;
+    my $dice      = $self->{dice};
+    my $directory = scratch_dir('undo');
+    my $was       = $cluster->fingerprint;
+    $self->_attempt($cluster, "--undo-file=$directory/undo", '-Z', $dice->pick(qw(lz4 gzip none)));
+    $self->_resume($cluster) if $dice->one_in(2);
+
+    my $differing = sub {
+        my $is = $cluster->fingerprint;
+        return grep { ($was->{$_} // q{}) ne ($is->{$_} // q{}) } uniq sort keys %{$was}, keys %{$is};
+    };
+    if ($differing->()) {
+        _succeed($cluster, 'undo', "$directory/undo");
+        my @files = $differing->();
+        die "undo does not restore @files\n" if @files;
+        push @{ $self->{ways} }, 'undone';
+    }
+    return remove_tree($directory);
+}
+
+# Returns the last report, and dies if anything fails.
+sub run {
+    my ($self, $cluster) = @_;
+    $self->_run_and_undo($cluster) if $self->{undone};
+    my $report = $self->_attempt($cluster);
+    return $report if $report;
+
+    # A run that was killed in its last steps leaves resume nothing to do, and nothing to report.
+    $report = $self->_resume($cluster);
+    return $report && @{ $report->{relations} } ? $report : _succeed($cluster, $self->words);
+}
+
+1;
