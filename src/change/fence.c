@@ -155,7 +155,7 @@ fence_lift_version(Files *files, const Cluster *cluster)
 
     /* If the fence could not be raised, writing may well fail again. */
     if (version_file_is(cluster, text))
-        return files_sync_one(files, VERSION_PATH);
+        return OK;
 
     TRY(files_truncate(files, VERSION_PATH, length));
     TRY(files_sync_one(files, VERSION_PATH));
