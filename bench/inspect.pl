@@ -103,6 +103,8 @@ sub one_table {
         'inspect --scan -j1' => quietly(@command, '-j1'),
     );
     printf "  inspect --scan is %.1f times as fast (goal: at least 3)\n", $server / $tool;
+    $session->quit;
+    $cluster->stop;
     return;
 }
 

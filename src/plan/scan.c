@@ -11,6 +11,7 @@
 #include "util/workers.h"
 
 #define READ_BYTES (256 * 1024) /* small enough to stay in the processor's cache */
+#define BUFFER_ALIGNMENT 4096   /* the kernel copies up to four times as fast into such a buffer */
 #define CHUNK_BYTES (2 * 1024 * 1024)
 #define ROUND_BYTES_PER_WORKER (64 * 1024 * 1024)
 #define ROUND_CHUNKS 4096
@@ -450,7 +451,7 @@ scan_all(Scan *scan, Usage *usage)
         Worker *worker = &scan->workers[i];
 
         TRY(reader_create(&scan->cluster->storage, &worker->reader));
-        TRY(ALLOC(worker->pages, READ_BYTES));
+        TRY(GOT(worker->pages = aligned_alloc(BUFFER_ALIGNMENT, READ_BYTES)));
         TRY(ALLOC(worker->plan, 1));
         if (scan->transactions)
             TRY(visibility_create(scan->transactions, &worker->visibility));
