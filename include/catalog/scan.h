@@ -24,6 +24,7 @@ typedef struct Scanner
 
     /* Of the scan in progress */
     bool stop; /* a visitor may set it */
+    BlockNumber block;
     const uint8_t *page;
     uint8_t *edited; /* a copy of the page */
     bool has_edits;

@@ -56,6 +56,10 @@ MUST_USE Status catalog_update_classes(const CatalogWriter *writer, const Databa
 MUST_USE Status catalog_update_databases(const CatalogWriter *writer, const DatabaseUpdate *updates,
                                          size_t count, Oldest *oldest);
 
+/* Where in pg_class a relation's relnatts lies now. It changes nothing. */
+MUST_USE Status catalog_find_column_count(const CatalogWriter *writer, const Relation *relation,
+                                          BlockNumber *block, uint16_t *byte);
+
 /* Clears indisvalid and indisready. */
 MUST_USE Status catalog_invalidate_index(const CatalogWriter *writer, const Relation *index);
 

@@ -7,9 +7,9 @@
 #include "change/undo_log.h"
 
 /* Lengthens the maps that the batch writes past the end of. Short of room, drops those pages. */
-MUST_USE Status batch_grow_maps(Batch *batch, const Storage *storage, Files *files, UndoLog *undo);
+MUST_USE Status batch_grow_maps(Batch *batch, const Storage *storage, Files *files);
 
-/* Saves all that batch_apply() overwrites or cuts. */
+/* Saves all that batch_grow_maps() and batch_apply() may change. */
 MUST_USE Status batch_save(const Batch *batch, const Storage *storage, UndoLog *undo);
 
 /* Writes the pages and makes the cuts, in order. It can be done again. */

@@ -15,14 +15,17 @@ typedef struct TableScope
     bool is_catalog;
     bool updates_rows; /* catalog rows change in place, so caches must be reset */
     bool wal_deferred; /* its changes are logged later: see wal_debt.h */
+    bool wal_only;     /* this is that logging: nothing is written to the relation files */
+    bool stays_locked; /* the WAL's transaction goes on into the next batch */
 } TableScope;
 
 /* The numbers are part of the journal's format. */
 typedef enum StepKind
 {
-    STEP_TABLE = 1, /* opens every batch, and holds until the next one */
+    STEP_TABLE = 1, /* comes before pages and cuts, and holds until the next one */
     STEP_PAGE = 2,
-    STEP_CUT = 3
+    STEP_CUT = 3,
+    STEP_CURSOR = 4 /* ends a batch: see job.h */
 } StepKind;
 
 typedef struct PageStep
@@ -32,6 +35,7 @@ typedef struct PageStep
     BlockNumber block;
     uint32_t image; /* the nth page step has the nth image */
     bool logged;
+    bool wal_only;
     bool ends_group;
     bool dropped;   /* a map had no room to grow: neither written nor logged */
     bool cut_later; /* in a replay: logged, but not written */
@@ -42,7 +46,10 @@ typedef struct CutStep
     RelLocator locator;
     BlockNumber nblocks[INIT_FORK]; /* INVALID_BLOCK leaves a fork alone */
     bool logged;
+    bool wal_only;
 } CutStep;
+
+#define CURSOR_SIZE 40
 
 typedef struct Step
 {
@@ -52,6 +59,7 @@ typedef struct Step
         TableScope table;
         PageStep page;
         CutStep cut;
+        uint8_t cursor[CURSOR_SIZE];
     };
 } Step;
 

@@ -37,9 +37,11 @@ typedef struct Resumed
 /*
  * For a fenced cluster: makes it whole from the journal, and leaves the run as change_begin()
  * would, with cluster->control as it was before the run. "note" is NULL if only part of it was
- * written.
+ * written. A job that it was in is the caller's to finish.
  */
 MUST_USE Status change_resume(Change *change, const FenceNote *note, Resumed *resumed);
+
+bool change_is_dry(const Change *change);
 
 /* Whether pages are logged for standbys. */
 bool change_writes_wal(const Change *change);
@@ -70,6 +72,9 @@ typedef struct Receipt
 /* Ends the table. Unless "keep", what has not yet reached the journal is forgotten. */
 MUST_USE Status change_leave(Change *change, Shift shift, bool keep, Receipt *receipt);
 
+/* For the last batch that the first worker committed. */
+Receipt change_last_receipt(const Change *change);
+
 /* Whether that batch took effect. No worker may be at work. */
 bool change_honoured(const Change *change, Receipt receipt);
 
@@ -78,6 +83,9 @@ MUST_USE Status change_flush(Change *change);
 
 /* Flushes and syncs, since a file system may not hand out the blocks of a cut before that. */
 MUST_USE Status change_make_durable(Change *change);
+
+/* ERR_UNSUPPORTED for a fork that the sinks would refuse for its hard links. */
+MUST_USE Status change_check_links(const Change *change, const Fork *fork);
 
 /* For a resumed run that was begun with --allow-hard-links. */
 void change_allow_hard_links(Change *change);

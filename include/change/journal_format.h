@@ -62,15 +62,37 @@ typedef struct RunInfo
 MUST_USE Status run_info_encode(const RunInfo *info, Bytes *body);
 MUST_USE Status run_info_parse(const uint8_t *body, size_t length, RunInfo *info);
 
+/* How a standby is kept from reading a table that it has replayed in part. */
+typedef enum DebtGuard
+{
+    GUARD_NONE,
+    GUARD_COLUMN_COUNT, /* relnatts is one too high */
+    GUARD_FIRST_PAGES   /* for catalogs, which the server may know without asking pg_class */
+} DebtGuard;
+
 /* A table that was changed without WAL, and is still to be logged. */
 typedef struct WalDebt
 {
     bool owed;
     TableScope table;
-    BlockNumber nblocks; /* of the heap, before */
     unsigned nindexes;
     RelLocator indexes[DEBT_MAX_INDEXES];
+    DebtGuard guard;
+
+    /* Where its relnatts lies, for GUARD_COLUMN_COUNT */
+    TableScope class_table;
+    BlockNumber class_block;
+    uint16_t class_byte;
 } WalDebt;
+
+#define JOB_MAX_DESCRIPTION 1280
+
+typedef struct JobNote
+{
+    size_t length; /* of the description; 0 if there is no job */
+    uint8_t description[JOB_MAX_DESCRIPTION];
+    uint8_t cursor[CURSOR_SIZE];
+} JobNote;
 
 /* Where a run stands. */
 typedef struct RunState
@@ -85,7 +107,11 @@ typedef struct RunState
     bool finished; /* all is durable but pg_control, which is to become final_control */
     uint8_t final_control[CONTROL_SIZE];
     WalDebt debt;
+    JobNote job;
 } RunState;
+
+/* Of an encoded STEP_TABLE. */
+MUST_USE Status table_scope_parse(const uint8_t bytes[STEP_SIZE], TableScope *scope);
 
 MUST_USE Status run_state_encode(const RunState *state, Bytes *body);
 MUST_USE Status run_state_parse(const uint8_t *body, size_t length, RunState *state);

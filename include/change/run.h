@@ -8,6 +8,7 @@
 #include "change/journal.h"
 #include "change/undo_log.h"
 #include "change/wal_log.h"
+#include "change/xid_log.h"
 
 typedef struct Sink Sink;
 
@@ -43,7 +44,8 @@ struct Change
     pthread_mutex_t lock;
     Stage stage;
     RunState state;
-    Lsn wal_saved_until; /* in the undo file */
+    Lsn wal_saved_until;      /* in the undo file */
+    FullXid xids_saved_until; /* likewise */
     uint64_t pages_written;
     unsigned applying; /* batches that are in the journal and not yet all in the files */
     pthread_cond_t applied;
@@ -64,6 +66,9 @@ MUST_USE Status commit_batch(Change *change, Batch *batch, CommitSpace *space);
 
 /* Applies a batch from the journal again. Without "with_wal" its XIDs are used up all the same. */
 MUST_USE Status replay_batch(Change *change, Batch *batch, CommitSpace *space, bool with_wal);
+
+/* Syncs the undo file, with the WAL up to "wal_end" and the logs of these XIDs saved in it. */
+MUST_USE Status commit_save_ahead(Change *change, Lsn wal_end, XidRange xids);
 
 /* Saves change->state and empties the journal. No worker may be at work. */
 MUST_USE Status commit_state(Change *change);

@@ -1,10 +1,13 @@
 /*
- * Changing a table first and logging it afterwards, for when its WAL fits only into the space that
- * cutting it frees.
+ * Changing a table first and logging it afterwards: for compaction, and for when a vacuum's WAL
+ * fits only into the space that it frees. While a debt is owed, the run cannot finish except with
+ * --wal=skip.
  *
  * The changed pages are found again by their LSN, and logged in block order: indexes, heap, maps,
- * cut. Replay may stop anywhere in that, so each page must be valid whichever others of its index
- * have been logged. While a debt is owed, the run cannot finish except with --wal=skip.
+ * cuts. Replay may stop anywhere in that. So either each page is valid whichever others of its
+ * index have been logged, or the table is guarded: spoilt for a standby by a transaction before the
+ * pages, and restored by the last records of the one that logs them, which holds its lock
+ * throughout. The spoilt pages exist in the WAL only.
  */
 #ifndef CHANGE_WAL_DEBT_H
 #define CHANGE_WAL_DEBT_H

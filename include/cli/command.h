@@ -51,6 +51,7 @@ typedef struct Command
 extern const Command inspect_command;
 extern const Command vacuum_command;
 extern const Command truncate_command;
+extern const Command compact_command;
 extern const Command status_command;
 extern const Command resume_command;
 extern const Command undo_command;

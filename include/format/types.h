@@ -56,6 +56,15 @@ xid_precedes(uint32_t a, uint32_t b)
     return a - b >= UINT32_C(0x80000000);
 }
 
+/* The normal XID before this one, if there is any. */
+static inline FullXid
+xid_before(FullXid xid)
+{
+    if ((Xid) xid > FIRST_NORMAL_XID)
+        return xid - 1;
+    return xid > UINT32_MAX ? xid - (Xid) xid - 1 : FIRST_NORMAL_XID;
+}
+
 #define DEFINE_ACCESSORS(bits)                                                                     \
     static inline uint##bits##_t get_u##bits(const uint8_t *at)                                    \
     {                                                                                              \

@@ -7,6 +7,7 @@
 
 void vacuum_run(const Request *request, RunResult *result);
 void truncate_run(const Request *request, RunResult *result);
+void compact_run(const Request *request, RunResult *result);
 void resume_run(const Request *request, RunResult *result);
 
 /* The file is request->change.undo_file. */

@@ -6,21 +6,32 @@
 #include "change/change.h"
 #include "ops/result.h"
 #include "ops/table.h"
+#include "plan/compaction.h"
+
+typedef struct Run Run;
+typedef struct Task Task;
+
+typedef Status TableWorkFunction(const TableJob *job, TableOutcome *outcome);
 
 /* A command, as far as it differs from the others. */
 typedef struct TableCommand
 {
     const char *name;
     const char *stage; /* for the progress line */
-    Status (*work)(const TableJob *job, TableOutcome *outcome);
+
     bool cleans; /* it rewrites heap and index pages, and counts rows */
+    TableWorkFunction *work;
+
+    /* Instead of "work", for a command that plans its tasks and then does them one by one. */
+    Status (*plan)(Run *run);
+    Status (*perform)(const Run *run, Change *change, Task *task);
 } TableCommand;
 
 extern const TableCommand vacuum_tables;
 extern const TableCommand truncate_tables;
 
 /* One heap, and what became of it. */
-typedef struct Task
+struct Task
 {
     const Relation *heap;
     uint64_t heap_bytes;
@@ -30,11 +41,14 @@ typedef struct Task
     uint64_t wal_bytes;
     uint64_t wal_disk_gain; /* what it frees on the WAL's file system */
 
+    CompactPlan plan; /* of compact */
+    bool needs_no_work;
+
     bool started;
     Status error; /* why it was skipped or cut short */
     TableOutcome outcome;
     Receipt receipt;
-} Task;
+};
 
 /* An index that was given up, and the bytes that emptying it freed. */
 typedef struct Invalidated
@@ -43,7 +57,7 @@ typedef struct Invalidated
     uint64_t bytes;
 } Invalidated;
 
-typedef struct Run
+struct Run
 {
     const TableCommand *command;
     const Request *request;
@@ -57,8 +71,9 @@ typedef struct Run
     VEC(Task) tasks;
     VEC(Task *) order; /* those that are not skipped beforehand, as they are to be taken */
     VEC(Invalidated) invalidated;
+    RecipeBook *books; /* of compact: one for each database */
     bool wal_is_tight; /* it fits only into space that the run frees */
-} Run;
+};
 
 /* run.c: the phases that every such command has. */
 
@@ -93,6 +108,9 @@ void schedule_announce(const Run *run, const char *stage);
 /* Does one task, with all workers if it is large. Trouble with that table stays in the task. */
 MUST_USE Status schedule_one(const Run *run, Change *change, Task *task);
 
+/* Likewise, with this function in place of the command's. */
+MUST_USE Status schedule_work(const Run *run, Change *change, TableWorkFunction *work, Task *task);
+
 /* Does them all: large ones with all workers, small ones side by side. */
 MUST_USE Status schedule_all(const Run *run);
 
@@ -111,13 +129,21 @@ MUST_USE Status budget_wal(Run *run);
 /* Does the tasks one by one, deferring the WAL of each for which there is no room yet. */
 MUST_USE Status budget_schedule(const Run *run);
 
-/* run_invalidate.c: --invalidate-indexes, for the tasks that an unknown index held up. */
+/* run_invalidate.c: --invalidate-indexes */
+
+/* For the tasks whose rows are to move. */
+MUST_USE Status invalidate_indexes_first(Run *run);
+
+/* For the tasks that an unknown index held up, which are then done again. */
 MUST_USE Status invalidate_indexes(Run *run);
 
 /* run_statistics.c */
 
 /* pg_class, pg_database, and the oldest XID and multixact. */
 MUST_USE Status update_statistics(const Run *run, Change *change);
+
+MUST_USE Status catalog_rows_scope(const Run *run, const Database *database, Oid oid,
+                                   TableScope *scope);
 
 /* Around changes in place to one catalog's rows, which are kept only if "status" is OK. */
 MUST_USE Status catalog_rows_enter(const Run *run, Change *change, const Database *database,

@@ -30,8 +30,10 @@ typedef struct IndexOutcome
 {
     const Relation *index;
     BlockNumber nblocks;
-    bool cleaned;       /* it had a pass, so "counts" holds */
-    IndexCounts counts; /* what was removed and deleted is summed over the passes */
+    BlockNumber blocks_cut; /* by repacking it */
+    bool found_no_room;     /* to be repacked in */
+    bool cleaned;           /* it had a pass, so "counts" holds */
+    IndexCounts counts;     /* what was removed and deleted is summed over the passes */
 } IndexOutcome;
 
 /* Filled in as far as the work got, also on an error. All zeros is an empty one. */
@@ -47,6 +49,7 @@ typedef struct TableOutcome
     uint64_t dead_lines_old; /* those of them that were dead before, so not in tuples_removed */
     uint64_t index_passes;
     uint64_t tid_store_peak_bytes;
+    bool rows_moved;
     unsigned map_pages_rebuilt;   /* found damaged */
     VEC(IndexOutcome) indexes;    /* the ready ones */
     const Relation *failed_index; /* the one that a local error came from, or NULL */

@@ -23,6 +23,9 @@ typedef struct Monitor
 
     /* Why the work should stop now, as a phrase that lives for ever; or NULL. */
     const char *(*stop_reason)(void *context);
+
+    /* Until the time limit, for work that cannot stop once it has begun. Only cli/'s has it. */
+    double (*seconds_left)(void *context);
 } Monitor;
 
 static inline void

@@ -11,6 +11,14 @@ typedef enum HolderKind
     HOLDER_SETTING
 } HolderKind;
 
+static inline const char *
+holder_kind_name(HolderKind kind)
+{
+    return kind == HOLDER_PREPARED ? "prepared transaction"
+           : kind == HOLDER_SLOT   ? "replication slot"
+                                   : "setting";
+}
+
 /* Something for whose sake old row versions stay. */
 typedef struct Holder
 {

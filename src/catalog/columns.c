@@ -34,6 +34,7 @@ static const struct
     [CLASS_SHARED] = {"relisshared", PG_CLASS, 1},
     [CLASS_PERSISTENCE] = {"relpersistence", PG_CLASS, 1},
     [CLASS_KIND] = {"relkind", PG_CLASS, 1},
+    [CLASS_COLUMN_COUNT] = {"relnatts", PG_CLASS, 2},
     [CLASS_FROZEN_XID] = {"relfrozenxid", PG_CLASS, 4},
     [CLASS_MIN_MULTI] = {"relminmxid", PG_CLASS, 4},
     [CLASS_OPTIONS] = {"reloptions", PG_CLASS, VARLENA},

@@ -90,6 +90,7 @@ visit_fork(Scanner *scanner, const Scan *scan)
             TRY(pageio_read(scanner->io, &scan->fork, block,
                             Min(window_blocks, scan->fork.nblocks - block), scanner->window));
         scanner->page = scanner->window + (size_t) (block % window_blocks) * layout->block_size;
+        scanner->block = block;
         scanner->has_edits = false;
         TRY(at_block(visit_page(scanner, scan), layout, &scan->fork, block));
         if (scanner->has_edits)

@@ -207,3 +207,44 @@ catalog_invalidate_index(const CatalogWriter *writer, const Relation *index)
         status = scan_system_table(&edit.scanner, index->database, PG_INDEX, visit_index, &edit);
     return edit_end(&edit, status, "pg_index", NULL);
 }
+
+typedef struct FieldSearch
+{
+    Edit edit;
+    BlockNumber block;
+    uint16_t byte;
+} FieldSearch;
+
+static Status
+visit_column_count(void *context, const Row *row, RowState state)
+{
+    FieldSearch *search = context;
+    Edit *edit = &search->edit;
+
+    if (state != ROW_SETTLED ||
+        column_u32(edit->columns, row, CLASS_OID) != *(const Oid *) edit->updates)
+        return OK;
+    edit->found++;
+    edit->scanner.stop = true;
+    search->block = edit->scanner.block;
+    search->byte =
+        (uint16_t) (row->data - edit->scanner.page + edit->columns->offsets[CLASS_COLUMN_COUNT]);
+    return OK;
+}
+
+Status
+catalog_find_column_count(const CatalogWriter *writer, const Relation *relation, BlockNumber *block,
+                          uint16_t *byte)
+{
+    const Database *database = relation->database;
+    FieldSearch search = {
+        .edit = {.columns = database->columns, .updates = &relation->oid, .count = 1}};
+    Status status = edit_begin(&search.edit, writer);
+
+    if (status == OK)
+        status = scan_system_table(&search.edit.scanner, database, PG_CLASS, visit_column_count,
+                                   &search);
+    *block = search.block;
+    *byte = search.byte;
+    return edit_end(&search.edit, status, "pg_class", NULL);
+}

@@ -23,7 +23,8 @@ typedef Status ExtentVisitor(void *context, const Extent *extent);
 static bool
 is_written(const Step *step)
 {
-    return step->kind == STEP_PAGE && !step->page.dropped && !step->page.cut_later;
+    return step->kind == STEP_PAGE && !step->page.dropped && !step->page.cut_later &&
+           !step->page.wal_only;
 }
 
 static Extent
@@ -110,7 +111,9 @@ each_extent(const Batch *batch, const Storage *storage, ExtentVisitor *visit, vo
             TRY(visit(context, &extent));
             i += length - 1;
         }
-        for (ForkNumber fork = MAIN_FORK; step->kind == STEP_CUT && fork < INIT_FORK; fork++)
+        if (step->kind != STEP_CUT || step->cut.wal_only)
+            continue;
+        for (ForkNumber fork = MAIN_FORK; fork < INIT_FORK; fork++)
             if (step->cut.nblocks[fork] != INVALID_BLOCK)
                 TRY(each_cut_extent(storage, step->cut.locator, fork, step->cut.nblocks[fork],
                                     visit, context));
@@ -133,7 +136,7 @@ require_plenty(const Storage *storage, RelLocator locator)
 
 /* Saves the size of each segment that is too short for the page; with "files", lengthens it. */
 static Status
-grow_map(const PageStep *page, const Storage *storage, Files *files, UndoLog *undo, bool *needed)
+grow_map(const PageStep *page, const Storage *storage, Files *files, UndoLog *undo)
 {
     const Layout *layout = &storage->layout;
 
@@ -147,7 +150,7 @@ grow_map(const PageStep *page, const Storage *storage, Files *files, UndoLog *un
         TRY(measure(storage, last.path, &size));
         if (size >= (int64_t) wanted)
             continue;
-        *needed = true;
+
         if (files)
             TRY(require_plenty(storage, page->locator));
         TRY(files ? files_extend(files, last.path, wanted) : undo_log_save_size(undo, last.path));
@@ -156,21 +159,13 @@ grow_map(const PageStep *page, const Storage *storage, Files *files, UndoLog *un
 }
 
 Status
-batch_grow_maps(Batch *batch, const Storage *storage, Files *files, UndoLog *undo)
+batch_grow_maps(Batch *batch, const Storage *storage, Files *files)
 {
-    bool needed = false;
-
-    vec_foreach (step, &batch->steps)
-        if (undo && is_written(step) && step->page.fork != MAIN_FORK)
-            TRY(grow_map(&step->page, storage, NULL, undo, &needed));
-    if (needed)
-        TRY(undo_log_sync(undo));
-
     vec_foreach (step, &batch->steps)
     {
         if (!is_written(step) || step->page.fork == MAIN_FORK)
             continue;
-        Status status = grow_map(&step->page, storage, files, NULL, &needed);
+        Status status = grow_map(&step->page, storage, files, NULL);
 
         /* A map that is short or absent only says "nothing known". */
         step->page.dropped = error_is_disk_full(status);
@@ -192,6 +187,9 @@ save_extent(void *undo, const Extent *extent)
 Status
 batch_save(const Batch *batch, const Storage *storage, UndoLog *undo)
 {
+    vec_foreach (step, &batch->steps)
+        if (is_written(step) && step->page.fork != MAIN_FORK)
+            TRY(grow_map(&step->page, storage, NULL, undo));
     return each_extent(batch, storage, save_extent, undo);
 }
 

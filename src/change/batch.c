@@ -12,6 +12,7 @@ enum
     AT_FLAGS = 2,
     AT_FORK = 3,
     AT_LOCATOR = 4,
+    AT_CURSOR = 4,
     AT_BLOCKS = 16,
     AT_RELATION = 16,
     AT_DATABASE_TABLESPACE = 20,
@@ -25,7 +26,8 @@ enum
     FLAG_DROPPED = 4,
     FLAG_CATALOG = 8,
     FLAG_UPDATES_ROWS = 16,
-    FLAG_WAL_DEFERRED = 32
+    FLAG_WAL_ONLY = 32,
+    FLAG_STAYS_LOCKED = 64
 };
 
 static void
@@ -55,7 +57,7 @@ step_encode(const Step *step, uint8_t bytes[STEP_SIZE])
             put_head(bytes, step->table.locator,
                      flag_if(step->table.is_catalog, FLAG_CATALOG) |
                          flag_if(step->table.updates_rows, FLAG_UPDATES_ROWS) |
-                         flag_if(step->table.wal_deferred, FLAG_WAL_DEFERRED));
+                         flag_if(step->table.stays_locked, FLAG_STAYS_LOCKED));
             put_u32(bytes + AT_RELATION, step->table.relation);
             put_u32(bytes + AT_DATABASE_TABLESPACE, step->table.database_tablespace);
             put_u64(bytes + AT_NEWEST_REMOVED, step->table.newest_removed);
@@ -63,14 +65,20 @@ step_encode(const Step *step, uint8_t bytes[STEP_SIZE])
         case STEP_PAGE:
             put_head(bytes, step->page.locator,
                      flag_if(step->page.logged, FLAG_LOGGED) |
+                         flag_if(step->page.wal_only, FLAG_WAL_ONLY) |
                          flag_if(step->page.ends_group, FLAG_ENDS_GROUP) |
                          flag_if(step->page.dropped, FLAG_DROPPED));
             bytes[AT_FORK] = (uint8_t) step->page.fork;
             put_u32(bytes + AT_BLOCKS, step->page.block);
             break;
         case STEP_CUT:
-            put_head(bytes, step->cut.locator, flag_if(step->cut.logged, FLAG_LOGGED));
+            put_head(bytes, step->cut.locator,
+                     flag_if(step->cut.logged, FLAG_LOGGED) |
+                         flag_if(step->cut.wal_only, FLAG_WAL_ONLY));
             memcpy(bytes + AT_BLOCKS, step->cut.nblocks, sizeof(step->cut.nblocks));
+            break;
+        case STEP_CURSOR:
+            memcpy(bytes + AT_CURSOR, step->cursor, CURSOR_SIZE);
             break;
     }
 }
@@ -82,7 +90,7 @@ step_parse(const uint8_t bytes[STEP_SIZE], Step *step)
     RelLocator locator = {get_u32(bytes + AT_LOCATOR), get_u32(bytes + AT_LOCATOR + 4),
                           get_u32(bytes + AT_LOCATOR + 8)};
 
-    if (bytes[AT_KIND] < STEP_TABLE || bytes[AT_KIND] > STEP_CUT ||
+    if (bytes[AT_KIND] < STEP_TABLE || bytes[AT_KIND] > STEP_CURSOR ||
         bytes[AT_VERSION] != STEP_VERSION || bytes[AT_FORK] >= INIT_FORK)
         return fail(ERR_DAMAGE, "step has unknown kind %u, version %u or fork %u", bytes[AT_KIND],
                     bytes[AT_VERSION], bytes[AT_FORK]);
@@ -98,19 +106,25 @@ step_parse(const uint8_t bytes[STEP_SIZE], Step *step)
                              .newest_removed = get_u64(bytes + AT_NEWEST_REMOVED),
                              .is_catalog = flags & FLAG_CATALOG,
                              .updates_rows = flags & FLAG_UPDATES_ROWS,
-                             .wal_deferred = flags & FLAG_WAL_DEFERRED};
+                             .stays_locked = flags & FLAG_STAYS_LOCKED};
             break;
         case STEP_PAGE:
             step->page = (PageStep){.locator = locator,
                                     .fork = (ForkNumber) bytes[AT_FORK],
                                     .block = get_u32(bytes + AT_BLOCKS),
                                     .logged = flags & FLAG_LOGGED,
+                                    .wal_only = flags & FLAG_WAL_ONLY,
                                     .ends_group = flags & FLAG_ENDS_GROUP,
                                     .dropped = flags & FLAG_DROPPED};
             break;
         case STEP_CUT:
-            step->cut = (CutStep){.locator = locator, .logged = flags & FLAG_LOGGED};
+            step->cut = (CutStep){.locator = locator,
+                                  .logged = flags & FLAG_LOGGED,
+                                  .wal_only = flags & FLAG_WAL_ONLY};
             memcpy(step->cut.nblocks, bytes + AT_BLOCKS, sizeof(step->cut.nblocks));
+            break;
+        case STEP_CURSOR:
+            memcpy(step->cursor, bytes + AT_CURSOR, CURSOR_SIZE);
             break;
     }
     return OK;
@@ -128,8 +142,8 @@ batch_parse_steps(Batch *batch, const uint8_t *bytes, size_t nsteps, size_t nima
         Step step;
 
         TRY(step_parse(bytes + i * STEP_SIZE, &step));
-        if ((i == 0 && step.kind != STEP_TABLE) || in_group >= MAX_GROUP_PAGES ||
-            (in_group > 0 && step.kind != STEP_PAGE))
+        if ((step.kind == STEP_CURSOR ? i + 1 < nsteps : i == 0 && step.kind != STEP_TABLE) ||
+            in_group >= MAX_GROUP_PAGES || (in_group > 0 && step.kind != STEP_PAGE))
             return fail(ERR_DAMAGE, "step %zu is out of place", i);
         if (step.kind == STEP_PAGE)
         {

@@ -147,6 +147,12 @@ change_rehearse(const Change *change, Change **rehearsal)
 }
 
 bool
+change_is_dry(const Change *change)
+{
+    return change->options.dry_run;
+}
+
+bool
 change_writes_wal(const Change *change)
 {
     return change->state.writes_wal;
@@ -277,7 +283,7 @@ end_run(Change *change, bool keep_undo)
 {
     RunState *state = &change->state;
 
-    if (change->stage == STAGE_BROKEN || state->debt.owed)
+    if (change->stage == STAGE_BROKEN || state->debt.owed || state->job.length > 0)
         return OK;
     if (state->changed && !state->finished)
         TRY(seal(change));

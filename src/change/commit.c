@@ -63,18 +63,19 @@ write_wal(Change *change, const Batch *batch, CommitSpace *space, const Claim *c
                : wal_log_batch(&writer, &change->control, batch, &space->images, &xid);
 }
 
-/* Each batch also pays for the checkpoint that may have to follow it, so a run can always end. */
-static Status
-save_for_undo(Change *change, const Batch *batch, const Claim *claim)
+Status
+commit_save_ahead(Change *change, Lsn wal_end, XidRange xids)
 {
-    Lsn limit = wal_finishing_limit(&change->wal_format, claim->to.next);
+    /* With the checkpoint that may have to follow, so that a run can always end. */
+    Lsn limit = wal_finishing_limit(&change->wal_format, wal_end);
 
-    TRY(batch_save(batch, &change->cluster->storage, change->undo));
-    TRY(xid_log_save(change->undo, &change->control, claim->xids));
+    xids.first = Max(xids.first, change->xids_saved_until);
+    TRY(xid_log_save(change->undo, &change->control, xids));
     TRY(wal_space_save(change->undo, &change->wal_format,
-                       Max(change->wal_saved_until, claim->from.next), limit));
+                       Max(change->wal_saved_until, change->state.wal.next), limit));
     TRY(undo_log_sync(change->undo));
-    change->wal_saved_until = limit;
+    change->wal_saved_until = Max(change->wal_saved_until, limit);
+    change->xids_saved_until = Max(change->xids_saved_until, xids.end);
     change->state.undo_length = undo_log_length(change->undo);
     return OK;
 }
@@ -99,12 +100,17 @@ static Status
 reserve(Change *change, Batch *batch, CommitSpace *space, Claim *claim)
 {
     TRY(headroom_check(change));
-    TRY(batch_grow_maps(batch, &change->cluster->storage, change->files, change->undo));
     TRY(measure(change, batch, space, claim));
     TRY(xid_log_check(&change->control, claim->xids));
+    if (change->undo && change->state.job.length == 0)
+        TRY(batch_save(batch, &change->cluster->storage, change->undo));
     if (change->undo)
-        TRY(save_for_undo(change, batch, claim));
+        TRY(commit_save_ahead(change, claim->to.next, claim->xids));
     TRY(allocate(change, claim));
+
+    /* Last, since the maps can do without. Pages that they drop are not logged either. */
+    TRY(batch_grow_maps(batch, &change->cluster->storage, change->files));
+    TRY(measure(change, batch, space, claim));
     return batch_pack_steps(batch, change->state.undo_length, &space->packed);
 }
 
@@ -115,7 +121,12 @@ account(Change *change, const Batch *batch, const Claim *claim)
     change->state.next_xid = claim->xids.end;
     change->state.changed = true;
     vec_foreach (step, &batch->steps)
-        change->pages_written += step->kind == STEP_PAGE && !step->page.dropped;
+    {
+        if (step->kind == STEP_PAGE && !step->page.dropped && !step->page.wal_only)
+            change->pages_written++;
+        if (step->kind == STEP_CURSOR)
+            memcpy(change->state.job.cursor, step->cursor, CURSOR_SIZE);
+    }
 }
 
 static Status
@@ -227,7 +238,7 @@ replay_batch(Change *change, Batch *batch, CommitSpace *space, bool with_wal)
     else
         claim.to = claim.from;
     TRY(xid_log_commit(change->files, change->cluster, &change->control, claim.xids));
-    TRY(batch_grow_maps(batch, storage, change->files, NULL));
+    TRY(batch_grow_maps(batch, storage, change->files));
     TRY(batch_apply(batch, storage, change->files));
     TRY(batch_adopt(batch, storage, change->files));
     account(change, batch, &claim);

@@ -32,10 +32,16 @@ enum
     STATE_NEXT_XID = 24,
     STATE_UNDO_LENGTH = 32,
     STATE_FLAGS = 40,
-    STATE_DEBT_BLOCKS = 44,
-    STATE_CONTROL = 48,
-    STATE_DEBT_TABLE = STATE_CONTROL + CONTROL_SIZE,
-    STATE_DEBT_INDEXES = STATE_DEBT_TABLE + STEP_SIZE
+    STATE_DEBT_GUARD = 44,
+    STATE_DEBT_INDEXES = 46,
+    STATE_CLASS_BLOCK = 48,
+    STATE_CLASS_BYTE = 52,
+    STATE_JOB_LENGTH = 54,
+    STATE_CURSOR = 56,
+    STATE_DEBT_TABLE = STATE_CURSOR + CURSOR_SIZE,
+    STATE_CLASS_TABLE = STATE_DEBT_TABLE + STEP_SIZE,
+    STATE_CONTROL = STATE_CLASS_TABLE + STEP_SIZE,
+    STATE_REST = STATE_CONTROL + CONTROL_SIZE /* the job's description, then the debt's indexes */
 };
 
 enum
@@ -124,7 +130,7 @@ run_info_parse(const uint8_t *body, size_t length, RunInfo *info)
 Status
 run_state_encode(const RunState *state, Bytes *body)
 {
-    uint8_t fixed[STATE_DEBT_INDEXES] = {0};
+    uint8_t fixed[STATE_REST] = {0};
     const WalDebt *debt = &state->debt;
 
     put_u64(fixed + STATE_NEXT_BATCH, state->next_batch);
@@ -137,37 +143,56 @@ run_state_encode(const RunState *state, Bytes *body)
                 (state->compresses_wal ? COMPRESSES_WAL : 0U) |
                 (state->finished ? HAS_FINISHED : 0U) | (debt->owed ? OWES_WAL : 0U));
     memcpy(fixed + STATE_CONTROL, state->final_control, CONTROL_SIZE);
-    if (debt->owed)
-    {
-        put_u32(fixed + STATE_DEBT_BLOCKS, debt->nblocks);
-        step_encode(&(Step){.kind = STEP_TABLE, .table = debt->table}, fixed + STATE_DEBT_TABLE);
-    }
+    put_u16(fixed + STATE_DEBT_GUARD, (uint16_t) debt->guard);
+    put_u16(fixed + STATE_DEBT_INDEXES, (uint16_t) debt->nindexes);
+    put_u32(fixed + STATE_CLASS_BLOCK, debt->class_block);
+    put_u16(fixed + STATE_CLASS_BYTE, debt->class_byte);
+    step_encode(&(Step){.kind = STEP_TABLE, .table = debt->table}, fixed + STATE_DEBT_TABLE);
+    step_encode(&(Step){.kind = STEP_TABLE, .table = debt->class_table}, fixed + STATE_CLASS_TABLE);
+    put_u16(fixed + STATE_JOB_LENGTH, (uint16_t) state->job.length);
+    memcpy(fixed + STATE_CURSOR, state->job.cursor, CURSOR_SIZE);
     TRY(bytes_append(body, fixed, sizeof(fixed)));
-    return bytes_append(body, debt->indexes, debt->owed ? debt->nindexes * sizeof(RelLocator) : 0);
+    TRY(bytes_append(body, state->job.description, state->job.length));
+    return bytes_append(body, debt->indexes, debt->nindexes * sizeof(RelLocator));
+}
+
+Status
+table_scope_parse(const uint8_t bytes[STEP_SIZE], TableScope *scope)
+{
+    Step step;
+
+    TRY(step_parse(bytes, &step));
+    if (step.kind != STEP_TABLE)
+        return fail(ERR_DAMAGE, "the description of a table is malformed");
+    *scope = step.table;
+    return OK;
 }
 
 static Status
-parse_debt(const uint8_t *body, size_t length, WalDebt *debt)
+parse_debt_and_job(const uint8_t *body, size_t length, WalDebt *debt, JobNote *job)
 {
-    size_t index_bytes = length - STATE_DEBT_INDEXES;
-    Step step;
+    unsigned guard = get_u16(body + STATE_DEBT_GUARD);
 
-    TRY(step_parse(body + STATE_DEBT_TABLE, &step));
-    if (step.kind != STEP_TABLE || index_bytes > sizeof(debt->indexes) ||
-        index_bytes % sizeof(RelLocator) != 0)
-        return fail(ERR_DAMAGE, "the note of a table still to be logged is malformed");
-    *debt = (WalDebt){.owed = true,
-                      .table = step.table,
-                      .nblocks = get_u32(body + STATE_DEBT_BLOCKS),
-                      .nindexes = (unsigned) (index_bytes / sizeof(RelLocator))};
-    memcpy(debt->indexes, body + STATE_DEBT_INDEXES, index_bytes);
-    return OK;
+    job->length = get_u16(body + STATE_JOB_LENGTH);
+    debt->nindexes = get_u16(body + STATE_DEBT_INDEXES);
+    debt->class_block = get_u32(body + STATE_CLASS_BLOCK);
+    debt->class_byte = get_u16(body + STATE_CLASS_BYTE);
+    if (job->length > JOB_MAX_DESCRIPTION || debt->nindexes > DEBT_MAX_INDEXES ||
+        guard > GUARD_FIRST_PAGES ||
+        length != STATE_REST + job->length + debt->nindexes * sizeof(RelLocator))
+        return fail(ERR_DAMAGE, "the note of a table in the works is malformed");
+    debt->guard = (DebtGuard) guard;
+    memcpy(job->cursor, body + STATE_CURSOR, CURSOR_SIZE);
+    memcpy(job->description, body + STATE_REST, job->length);
+    memcpy(debt->indexes, body + STATE_REST + job->length, debt->nindexes * sizeof(RelLocator));
+    TRY(table_scope_parse(body + STATE_DEBT_TABLE, &debt->table));
+    return table_scope_parse(body + STATE_CLASS_TABLE, &debt->class_table);
 }
 
 Status
 run_state_parse(const uint8_t *body, size_t length, RunState *state)
 {
-    if (length < STATE_DEBT_INDEXES || get_u64(body + STATE_WAL_NEXT) % 8 != 0)
+    if (length < STATE_REST || get_u64(body + STATE_WAL_NEXT) % 8 != 0)
         return fail(ERR_DAMAGE, "the state of the run is malformed");
 
     uint32_t flags = get_u32(body + STATE_FLAGS);
@@ -178,9 +203,10 @@ run_state_parse(const uint8_t *body, size_t length, RunState *state)
                         .changed = flags & HAS_CHANGED,
                         .writes_wal = flags & WRITES_WAL,
                         .compresses_wal = flags & COMPRESSES_WAL,
-                        .finished = flags & HAS_FINISHED};
+                        .finished = flags & HAS_FINISHED,
+                        .debt.owed = flags & OWES_WAL};
     memcpy(state->final_control, body + STATE_CONTROL, CONTROL_SIZE);
-    return flags & OWES_WAL ? parse_debt(body, length, &state->debt) : OK;
+    return parse_debt_and_job(body, length, &state->debt, &state->job);
 }
 
 size_t

@@ -31,7 +31,7 @@ survey_batch(void *context, Batch *batch, uint64_t undo_length)
     replay->change->state.undo_length = undo_length;
     vec_foreach (step, &batch->steps)
     {
-        if (step->kind == STEP_CUT)
+        if (step->kind == STEP_CUT && !step->cut.wal_only)
             TRY(vec_push(&replay->cuts, (KnownCut){step->cut, replay->position}));
         replay->position++;
     }
@@ -217,7 +217,8 @@ go_on(Change *change, Resumed *resumed)
     if (state->finished)
         return OK;
     TRY(sinks_create(change, journal_capacity(change->journal)));
-    TRY(wal_debt_settle(change));
+    if (state->job.length == 0)
+        TRY(wal_debt_settle(change));
     TRY(headroom_survey(change));
 
     /* More changes would be missing from the undo file that the user asked for. */

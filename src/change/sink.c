@@ -1,4 +1,5 @@
 /* The PageIO of each worker: it gathers puts and cuts into a batch, and reads them back from it. */
+#include "change/job.h"
 #include "change/page_map.h"
 #include "change/run.h"
 #include "change/shadow.h"
@@ -20,6 +21,8 @@ struct Sink
     CommitSpace space;
     uint64_t batch_number; /* from 1; earlier ones took effect */
     Status failure;        /* why this batch was lost; no later one can be trusted */
+
+    Step cursor; /* of kind STEP_CURSOR while it is pending */
 
     TableScope table;
     size_t table_first_step;
@@ -68,12 +71,15 @@ commit(Sink *sink)
     Status status =
         sink->shadow ? shadow_keep(sink->shadow, &sink->batch, sink->table_first_step) : OK;
 
+    if (status == OK && sink->cursor.kind == STEP_CURSOR)
+        status = vec_push(&sink->batch.steps, sink->cursor);
     if (status == OK)
         status = commit_batch(sink->change, &sink->batch, &sink->space);
     if (status != OK)
         return lose_batch(sink, status);
     sink->table_committed |= has_table_steps(sink);
     sink->batch_number++;
+    sink->cursor = (Step){0};
     batch_clear(&sink->batch);
     page_map_clear(&sink->pending);
     sink->table_first_step = sink->table_first_byte = 0;
@@ -87,7 +93,7 @@ sink_flush(PageIO *io)
 
     if (sink->failure != OK)
         return error_copy(sink->failure);
-    return sink->batch.steps.count > 0 ? commit(sink) : OK;
+    return sink->batch.steps.count > 0 || sink->cursor.kind == STEP_CURSOR ? commit(sink) : OK;
 }
 
 /* Afterwards "count" steps and pages can be added without a failure that would split them. */
@@ -98,7 +104,7 @@ make_room(Sink *sink, size_t count)
     size_t block_size = sink->io.layout->block_size;
 
     if (sink->failure != OK || batch->images.count / block_size + count > sink->max_pages ||
-        batch->steps.count + count + 1 > sink->max_pages * STEPS_PER_PAGE)
+        batch->steps.count + count + 2 > sink->max_pages * STEPS_PER_PAGE)
         TRY(sink_flush(&sink->io));
     TRY(vec_reserve(&batch->images, sink->max_pages * block_size - batch->images.count));
     TRY(vec_reserve(&batch->steps, count + 1));
@@ -107,17 +113,23 @@ make_room(Sink *sink, size_t count)
     return OK;
 }
 
-static Status
-check_links(const Sink *sink, const Fork *fork)
+Status
+change_check_links(const Change *change, const Fork *fork)
 {
     char path[REL_PATH_SIZE];
 
-    if (!fork->hard_linked || sink->change->options.allow_hard_links)
+    if (!fork->hard_linked || change->options.allow_hard_links)
         return OK;
-    segment_path(sink->io.layout, fork->locator, fork->number, 0, path);
+    segment_path(&change->control.layout, fork->locator, fork->number, 0, path);
     return with_hint(fail(ERR_UNSUPPORTED, "file \"%s\" has more than one hard link", path),
                      "It may be shared with another cluster, as after pg_upgrade --link. If that "
                      "one is no longer needed, pass --allow-hard-links.");
+}
+
+static Status
+check_links(const Sink *sink, const Fork *fork)
+{
+    return sink->table.wal_only ? OK : change_check_links(sink->change, fork);
 }
 
 static Status
@@ -138,6 +150,15 @@ is_logged(const Sink *sink, const Fork *fork)
 }
 
 static Status
+note_pending(Sink *sink, const PageStep *page)
+{
+    return page->wal_only
+               ? OK
+               : page_map_set(&sink->pending, (PageKey){page->locator, page->fork, page->block},
+                              page->image);
+}
+
+static Status
 add_page(Sink *sink, const PageChange *change, bool ends_group)
 {
     const Layout *layout = sink->io.layout;
@@ -148,6 +169,7 @@ add_page(Sink *sink, const PageChange *change, bool ends_group)
                      .block = change->block,
                      .image = (uint32_t) (batch->images.count / layout->block_size),
                      .logged = is_logged(sink, fork),
+                     .wal_only = sink->table.wal_only,
                      .ends_group = ends_group};
     uint8_t *page = memcpy(batch_image(batch, layout, &step), change->after, layout->block_size);
 
@@ -157,7 +179,7 @@ add_page(Sink *sink, const PageChange *change, bool ends_group)
         put_u16(page + PD_CHECKSUM, page_checksum(page, layout->block_size, change->block));
     batch->images.count += layout->block_size;
     batch->steps.items[batch->steps.count++] = (Step){.kind = STEP_PAGE, .page = step};
-    return page_map_set(&sink->pending, (PageKey){step.locator, step.fork, step.block}, step.image);
+    return note_pending(sink, &step);
 }
 
 static Status
@@ -193,7 +215,9 @@ sink_cut(PageIO *io, Fork *const forks[INIT_FORK], const BlockNumber nblocks[INI
 {
     Sink *sink = (Sink *) io;
     const Fork *main = forks[MAIN_FORK];
-    CutStep cut = {.locator = main->locator, .logged = is_logged(sink, main)};
+    CutStep cut = {.locator = main->locator,
+                   .logged = is_logged(sink, main),
+                   .wal_only = sink->table.wal_only};
     bool any = false;
 
     for (ForkNumber number = MAIN_FORK; number < INIT_FORK; number++)
@@ -294,6 +318,13 @@ change_enter(Change *change, Shift shift, const TableScope *table)
     }
 }
 
+void
+job_advance(Change *change, const uint8_t cursor[CURSOR_SIZE])
+{
+    change->sinks[0]->cursor.kind = STEP_CURSOR;
+    memcpy(change->sinks[0]->cursor.cursor, cursor, CURSOR_SIZE);
+}
+
 static Status
 forget_table(Sink *sink)
 {
@@ -303,13 +334,8 @@ forget_table(Sink *sink)
     sink->batch.images.count = sink->table_first_byte;
     page_map_clear(&sink->pending);
     vec_foreach (step, &sink->batch.steps)
-    {
-        const PageStep *page = &step->page;
-
         if (step->kind == STEP_PAGE)
-            TRY(page_map_set(&sink->pending, (PageKey){page->locator, page->fork, page->block},
-                             page->image));
-    }
+            TRY(note_pending(sink, &step->page));
     return OK;
 }
 
@@ -339,6 +365,12 @@ change_leave(Change *change, Shift shift, bool keep, Receipt *receipt)
     if (leader->own_shadow)
         shadow_clear(leader->own_shadow);
     return status;
+}
+
+Receipt
+change_last_receipt(const Change *change)
+{
+    return (Receipt){0, change->sinks[0]->batch_number - 1};
 }
 
 bool

@@ -13,6 +13,7 @@ typedef struct Transaction
     Oid tables[WAL_MAX_LOCKS];
     const TableScope *conflicts[2]; /* the latest among ordinary tables, and among catalogs */
     WalCommit commit;
+    bool stays_open; /* as its last table says */
 } Transaction;
 
 static void
@@ -105,6 +106,7 @@ add_table(Transaction *transaction, const TableScope *table)
     if (table->newest_removed > (*conflict ? (*conflict)->newest_removed : 0))
         *conflict = table;
 
+    transaction->stays_open = table->stays_locked;
     commit->database = table->locator.database;
     commit->tablespace = table->database_tablespace;
     commit->catalogs_changed |= table->is_catalog;
@@ -224,6 +226,8 @@ wal_log_batch(WalWriter *writer, const Control *control, const Batch *batch,
         TRY(log_opening(writer, control, &transaction, xid));
         TRY(log_steps(writer, &control->layout, batch->steps.items + first,
                       batch->steps.items + transaction.end, images, xid));
+        if (transaction.stays_open)
+            continue;
         wal_commit_record(&record, &transaction.commit);
         TRY(wal_writer_append(writer, &record, xid));
         *next_xid = xid_after(*next_xid);

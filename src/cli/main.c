@@ -10,9 +10,9 @@
 #include "cli/process.h"
 #include "cli/progress.h"
 
-static const Command *const commands[] = {
-    &inspect_command, &vacuum_command, &truncate_command, &status_command,
-    &resume_command,  &undo_command,   &simulate_command, NULL};
+static const Command *const commands[] = {&inspect_command, &vacuum_command,   &truncate_command,
+                                          &compact_command, &status_command,   &resume_command,
+                                          &undo_command,    &simulate_command, NULL};
 
 static ProgressStyle
 progress_style(const Options *options)

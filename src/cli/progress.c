@@ -148,14 +148,23 @@ stop_reason(void *context)
     return reason;
 }
 
+static double
+seconds_left(void *context)
+{
+    const Progress *progress = context;
+
+    return progress->stop_at > 0 ? progress->stop_at - monotonic_seconds() : 1e30;
+}
+
 void
 progress_begin(Progress *progress, ProgressStyle style, uint64_t time_limit)
 {
     double limit = (double) time_limit / SECOND;
 
-    *progress = (Progress){.monitor = {progress, on_stage, on_phase, on_advance, stop_reason},
-                           .style = style,
-                           .lock = PTHREAD_MUTEX_INITIALIZER};
+    *progress =
+        (Progress){.monitor = {progress, on_stage, on_phase, on_advance, stop_reason, seconds_left},
+                   .style = style,
+                   .lock = PTHREAD_MUTEX_INITIALIZER};
     if (time_limit > 0)
         progress->stop_at = monotonic_seconds() + limit - Min(limit / 10, MOST_FINISHING_SECONDS);
 }

@@ -1,12 +1,13 @@
 /*
- * The resume command. The journal makes the cluster whole. Every step of vacuum and truncate leaves
- * a valid cluster, so the rest of the work is the same command again, within the same run.
+ * The resume command. The journal makes the cluster whole, and a compaction that was under way is
+ * finished from its cursor. The rest of the work is the same command again, within the same run.
  */
 #include "ops/commands.h"
+#include "ops/compact.h"
 #include "ops/request_format.h"
 #include "ops/run.h"
 
-static const TableCommand *const resumable[] = {&vacuum_tables, &truncate_tables};
+static const TableCommand *const resumable[] = {&vacuum_tables, &truncate_tables, &compact_tables};
 
 typedef struct Resume
 {
@@ -44,6 +45,13 @@ find_command(Resume *r)
 }
 
 static Status
+finish_job(Run *run)
+{
+    TRY(transactions_load(run->cluster, &run->transactions));
+    return compact_resume(run, job_unfinished(run->change));
+}
+
+static Status
 go_on(Resume *r)
 {
     Run *run = &r->run;
@@ -53,6 +61,8 @@ go_on(Resume *r)
     Status status = change_resume(run->change, r->has_note ? &r->note : NULL, &resumed);
     r->refused = status != OK && status->kind != ERR_WRITE && status->kind != ERR_NO_MEMORY &&
                  status->kind != ERR_READ;
+    if (status == OK && job_unfinished(run->change))
+        status = finish_job(run);
     TRY(first_error(status, in_context(resumed.undo_error, "could not go on with the undo file")));
 
     if (!resumed.had_begun)

@@ -52,7 +52,9 @@ begin(Run *run)
 static Status
 work(Run *run)
 {
-    TRY(run->wal_is_tight ? budget_schedule(run) : schedule_all(run));
+    if (run->request->invalidate_indexes)
+        TRY(invalidate_indexes_first(run));
+    TRY(run->wal_is_tight && run->command->work ? budget_schedule(run) : schedule_all(run));
     return run->request->invalidate_indexes ? invalidate_indexes(run) : OK;
 }
 
@@ -60,9 +62,12 @@ Status
 run_tables(Run *run)
 {
     monitor_stage(run->request->monitor, "reading the catalogs", 0);
-    TRY(transactions_load(run->cluster, &run->transactions));
+    if (!run->transactions)
+        TRY(transactions_load(run->cluster, &run->transactions));
     TRY(catalog_load(run->cluster, run->transactions, &run->request->selection, &run->catalog));
     TRY(tasks_choose(run));
+    if (run->command->plan)
+        TRY(run->command->plan(run));
     TRY(budget_wal(run));
     TRY(monitor_check(run->request->monitor));
     if (!run->resumed)

@@ -86,20 +86,28 @@ append_qualified_name(Bytes *sql, const Relation *relation)
     return bytes_append(sql, "", 1);
 }
 
+/* A next step in SQL, with the relation's name between "before" and "after". */
+static Status
+add_command(const Run *run, const Relation *relation, const char *purpose, const char *before,
+            const char *after)
+{
+    Bytes name = {0};
+    Status status = append_qualified_name(&name, relation);
+
+    if (status == OK)
+        status = result_add_text(run->result, &run->result->next_steps,
+                                 "In database \"%s\", %s: %s%s%s;", relation->database->name,
+                                 purpose, before, (const char *) name.items, after);
+    vec_free(&name);
+    return status;
+}
+
 static Status
 add_invalidated(const Run *run, const Invalidated *invalidated)
 {
     const Relation *index = invalidated->index;
-    Bytes name = {0};
-    Status status = append_qualified_name(&name, index);
 
-    if (status == OK)
-        status = result_add_text(run->result, &run->result->next_steps,
-                                 "In database \"%s\", rebuild the index that was emptied: "
-                                 "REINDEX INDEX %s;",
-                                 index->database->name, (const char *) name.items);
-    vec_free(&name);
-    TRY(status);
+    TRY(add_command(run, index, "rebuild the index that was emptied", "REINDEX INDEX ", ""));
     return add_relation(run, index, (RelationResult){.bytes_before = invalidated->bytes});
 }
 
@@ -127,6 +135,23 @@ skip_unknown_indexes(const Run *run, const Task *task)
 }
 
 static Status
+advise_on_index(const Run *run, const TableOutcome *table, const IndexOutcome *outcome)
+{
+    const Relation *index = outcome->index;
+
+    if (outcome->found_no_room)
+        return skip_because(
+            run->result, index,
+            with_hint(fail(ERR_WRITE,
+                           "there was no room to repack it; it is valid, and as large as before"),
+                      "Run the command again once there is room for the repacked index."));
+    if (index->method != AM_BRIN || !table->rows_moved)
+        return OK;
+    return add_command(run, index, "summarize the BRIN index again",
+                       "SELECT brin_summarize_new_values($name$", "$name$)");
+}
+
+static Status
 add_outcome(const Run *run, const Task *task)
 {
     const TableOutcome *outcome = &task->outcome;
@@ -143,11 +168,13 @@ add_outcome(const Run *run, const Task *task)
     vec_foreach (index, &outcome->indexes)
         TRY(add_relation(
             run, index->index,
-            (RelationResult){.bytes_before = index->nblocks * block_size,
+            (RelationResult){.bytes_before = (index->nblocks + index->blocks_cut) * block_size,
                              .bytes_after = index->nblocks * block_size,
                              .tuples_removed = index->counts.entries_removed,
                              .pages_deleted = index->counts.pages_deleted,
                              .index_passes = index->cleaned ? outcome->index_passes : 0}));
+    vec_foreach (index, &outcome->indexes)
+        TRY(advise_on_index(run, outcome, index));
     if (outcome->map_pages_rebuilt > 0)
         TRY(result_add_text(run->result, &run->result->warnings,
                             "rebuilt %u damaged page(s) in the visibility or free-space map of "
@@ -160,9 +187,10 @@ static Status
 add_task(const Run *run, const Task *task, Status stop)
 {
     bool was_stopped = task->error != OK && task->error->kind == ERR_STOPPED;
-    bool took_effect = task->started && change_honoured(run->change, task->receipt);
+    bool took_effect =
+        task->needs_no_work || (task->started && change_honoured(run->change, task->receipt));
 
-    if (took_effect && (task->error == OK || was_stopped))
+    if (took_effect && (task->error == OK || was_stopped || task->outcome.rows_moved))
         TRY(add_outcome(run, task));
     vec_foreach (invalidated, &run->invalidated)
         if (invalidated->index->owner == task->heap)
@@ -181,10 +209,7 @@ add_task(const Run *run, const Task *task, Status stop)
 static Status
 add_holder(const Run *run, const Holder *holder, size_t number)
 {
-    static const char *const kinds[] = {[HOLDER_PREPARED] = "prepared transaction",
-                                        [HOLDER_SLOT] = "replication slot",
-                                        [HOLDER_SETTING] = "setting"};
-    HolderResult entry = {.kind = kinds[holder->kind],
+    HolderResult entry = {.kind = holder_kind_name(holder->kind),
                           .name = holder->name,
                           .xid = (Xid) (holder->xmin != 0 ? holder->xmin : holder->catalog_xmin)};
     bool holds_freezing = false;

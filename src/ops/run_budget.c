@@ -105,15 +105,18 @@ measure_gain(const Run *run, const Purse *purse, Task *task)
     const TableOutcome *outcome = &task->outcome;
     char path[REL_PATH_SIZE];
     Disk disk;
+    uint64_t blocks = outcome->blocks_before - outcome->blocks_after;
 
-    if (task->error != OK || outcome->blocks_after == outcome->blocks_before)
+    vec_foreach (index, &outcome->indexes)
+        if (index->index->locator.tablespace == task->heap->locator.tablespace)
+            blocks += index->blocks_cut;
+    if (task->error != OK || blocks == 0)
         return OK;
     database_path(&storage->layout, task->heap->locator.tablespace, task->heap->locator.database,
                   path);
     TRY(disk_measure(storage->directory, path, &disk));
     if (disk.device == purse->device)
-        task->wal_disk_gain = (uint64_t) (outcome->blocks_before - outcome->blocks_after) *
-                              storage->layout.block_size;
+        task->wal_disk_gain = blocks * storage->layout.block_size;
     return OK;
 }
 

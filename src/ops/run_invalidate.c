@@ -73,7 +73,7 @@ vacuum_again(const Run *run, Task *task)
     TableOutcome first = task->outcome;
 
     task->outcome = (TableOutcome){0};
-    Status status = schedule_one(run, run->change, task);
+    Status status = schedule_work(run, run->change, vacuum_table, task);
     if (!run->request->change.dry_run)
     {
         task->outcome.blocks_before = first.blocks_before;
@@ -86,13 +86,22 @@ vacuum_again(const Run *run, Task *task)
 }
 
 static Status
-clear_the_way(Run *run, Task *task)
+clear_the_way(Run *run, const Task *task)
 {
     TRY(monitor_check(run->request->monitor));
     for (Relation *index = task->heap->first_index; index; index = index->next_index)
         if (is_in_the_way(index))
             TRY(give_up(run, index));
-    return vacuum_again(run, task);
+    return OK;
+}
+
+Status
+invalidate_indexes_first(Run *run)
+{
+    vec_foreach (task, &run->order)
+        if (plan_moves_rows(&(*task)->plan))
+            TRY(clear_the_way(run, *task));
+    return OK;
 }
 
 Status
@@ -101,7 +110,12 @@ invalidate_indexes(Run *run)
     TRY(change_flush(run->change));
     vec_foreach (entry, &run->order)
     {
-        Status status = can_clear_the_way(*entry) ? clear_the_way(run, *entry) : OK;
+        if (!can_clear_the_way(*entry))
+            continue;
+        Status status = clear_the_way(run, *entry);
+
+        if (status == OK)
+            status = vacuum_again(run, *entry);
 
         if (!error_is_local(status))
             TRY(status);

@@ -8,8 +8,6 @@
 /* Sharing a table costs a sync between its phases, which a small one does not repay. */
 #define LARGE_BYTES ((uint64_t) 8 * 1024 * 1024)
 
-typedef Status TableWorkFunction(const TableJob *job, TableOutcome *outcome);
-
 /* Who works on a task, and how. */
 typedef struct Assignment
 {
@@ -22,16 +20,13 @@ typedef struct Assignment
 TableScope
 table_scope(const Run *run, const Relation *heap)
 {
-    FullXid before_horizon = heap_horizon(run->transactions, heap, NULL) - 1;
-
-    if ((Xid) before_horizon < FIRST_NORMAL_XID && before_horizon > UINT32_MAX)
-        before_horizon -= (Xid) before_horizon + 1;
-    return (TableScope){.relation = heap->oid,
-                        .locator = heap->locator,
-                        .database_tablespace =
-                            heap->shared ? GLOBAL_TABLESPACE : heap->database->tablespace,
-                        .newest_removed = run->command->cleans ? before_horizon : 0,
-                        .is_catalog = heap->is_catalog};
+    return (TableScope){
+        .relation = heap->oid,
+        .locator = heap->locator,
+        .database_tablespace = heap->shared ? GLOBAL_TABLESPACE : heap->database->tablespace,
+        .newest_removed =
+            run->command->cleans ? xid_before(heap_horizon(run->transactions, heap, NULL)) : 0,
+        .is_catalog = heap->is_catalog};
 }
 
 static Status
@@ -82,11 +77,20 @@ assign_alone(const Run *run, Change *change, const Task *task)
 }
 
 Status
-schedule_one(const Run *run, Change *change, Task *task)
+schedule_work(const Run *run, Change *change, TableWorkFunction *work, Task *task)
 {
     Assignment assignment = assign_alone(run, change, task);
 
-    return perform(run, &assignment, run->command->work, task);
+    return perform(run, &assignment, work, task);
+}
+
+Status
+schedule_one(const Run *run, Change *change, Task *task)
+{
+    const TableCommand *command = run->command;
+
+    return command->perform ? command->perform(run, change, task)
+                            : schedule_work(run, change, command->work, task);
 }
 
 void
@@ -127,7 +131,7 @@ schedule_all(const Run *run)
     schedule_announce(run, run->command->stage);
     vec_foreach (task, &run->order)
     {
-        if (is_large(*task))
+        if (is_large(*task) || run->command->perform)
             TRY(schedule_one(run, run->change, *task));
         else
             nsmall++;
@@ -166,9 +170,7 @@ Status
 schedule_deferred(const Run *run, Task *task)
 {
     Assignment assignment = assign_alone(run, run->change, task);
-    WalDebt debt = {.table = table_scope(run, task->heap),
-                    .nblocks =
-                        (BlockNumber) (task->heap_bytes / run->cluster->storage.layout.block_size)};
+    WalDebt debt = {.table = table_scope(run, task->heap)};
 
     if (run->command->cleans)
         describe_debt(task, &debt);

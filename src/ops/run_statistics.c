@@ -18,17 +18,25 @@ typedef struct Statistics
 } Statistics;
 
 Status
-catalog_rows_enter(const Run *run, Change *change, const Database *database, Oid oid,
-                   CatalogWriter *writer)
+catalog_rows_scope(const Run *run, const Database *database, Oid oid, TableScope *scope)
 {
     const Relation *catalog = database_relation(database, oid);
 
     if (!catalog)
         return fail(ERR_DAMAGE, "pg_class has no row for catalog %u", oid);
+    *scope = table_scope(run, catalog);
+    scope->newest_removed = 0;
+    scope->updates_rows = true;
+    return OK;
+}
 
-    TableScope scope = table_scope(run, catalog);
-    scope.newest_removed = 0;
-    scope.updates_rows = true;
+Status
+catalog_rows_enter(const Run *run, Change *change, const Database *database, Oid oid,
+                   CatalogWriter *writer)
+{
+    TableScope scope;
+
+    TRY(catalog_rows_scope(run, database, oid, &scope));
     change_enter(change, (Shift){0, 1}, &scope);
     *writer = (CatalogWriter){run->cluster, run->transactions, change_sinks(change)[0]};
     return OK;

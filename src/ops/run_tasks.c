@@ -111,7 +111,14 @@ tasks_free(Run *run)
     {
         error_free(task->error);
         table_outcome_free(&task->outcome);
+        compact_plan_free(&task->plan);
     }
+    for (size_t i = 0; run->books && i < run->catalog->ndatabases; i++)
+    {
+        vec_free(&run->books[i].oids);
+        free(run->books[i].recipes);
+    }
+    free(run->books);
     vec_free(&run->tasks);
     vec_free(&run->order);
     vec_free(&run->invalidated);

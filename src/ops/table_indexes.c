@@ -46,15 +46,6 @@ table_find_indexes(TableWork *work)
     return OK;
 }
 
-/* The last normal XID before the horizon. */
-static FullXid
-deleted_xid(FullXid horizon)
-{
-    if ((Xid) horizon > FIRST_NORMAL_XID)
-        return horizon - 1;
-    return horizon > UINT32_MAX ? horizon - (Xid) horizon - 1 : FIRST_NORMAL_XID;
-}
-
 static Status
 clean_index(void *argument, unsigned worker, size_t task)
 {
@@ -67,7 +58,7 @@ clean_index(void *argument, unsigned worker, size_t task)
                       .main = &files->main,
                       .fsm = &files->fsm,
                       .dead = round->dead,
-                      .deleted_xid = deleted_xid(work->rules.horizon),
+                      .deleted_xid = xid_before(work->rules.horizon),
                       .keep_structure = work->job->keep_structure};
     IndexCounts counts;
 

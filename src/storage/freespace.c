@@ -149,3 +149,18 @@ freespace_finish(FreeSpaceWriter *writer, BlockNumber nblocks)
         TRY(store(writer, level));
     return OK;
 }
+
+Status
+freespace_forget(PageIO *io, Fork *fork, BlockRange blocks, BlockNumber nblocks)
+{
+    FreeSpaceWriter *writer;
+    Status status = OK;
+
+    TRY(freespace_begin(io, fork, &writer));
+    for (BlockNumber block = blocks.first; block < blocks.end && status == OK; block++)
+        status = freespace_record(writer, block, 0);
+    if (status == OK)
+        status = freespace_finish(writer, nblocks);
+    freespace_free(writer);
+    return status;
+}

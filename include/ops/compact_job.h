@@ -1,0 +1,125 @@
+/*
+ * The part of compacting a table that leaves it invalid on the way. It needs no catalog, since it
+ * may be moving one, and goes on from its cursor after a crash. For use within ops/ only.
+ *
+ *   remap    point each index at the new places of a round's rows; the heap is still intact
+ *   slide    move those rows; remap again if the TID map held only part of the table
+ *   close    clear the maps, and cut the heap; after an early end, blank the gap instead
+ *   indexes  build each B-tree anew in a scratch file, or settle the index as it is
+ *   copy     put that file's pages in the B-tree's place
+ */
+#ifndef OPS_COMPACT_JOB_H
+#define OPS_COMPACT_JOB_H
+
+#include "change/job.h"
+#include "index/index.h"
+#include "plan/compaction.h"
+
+#define JOB_MAX_INDEXES DEBT_MAX_INDEXES
+
+typedef struct JobIndex
+{
+    RelLocator locator;
+    AccessMethod method;
+} JobIndex;
+
+typedef struct JobDescription
+{
+    TableScope table;
+    bool logged;
+    FullXid horizon;
+    unsigned fillfactor;
+    BlockNumber first_moved; /* INVALID_BLOCK if only B-trees are repacked */
+    BlockNumber nblocks;     /* of the heap, before */
+    unsigned nindexes;
+    JobIndex indexes[JOB_MAX_INDEXES];
+} JobDescription;
+
+/* The numbers are part of the journal's format. */
+typedef enum JobPhase
+{
+    PHASE_REMAP,
+    PHASE_SLIDE,
+    PHASE_CLOSE,
+    PHASE_INDEXES,
+    PHASE_COPY
+} JobPhase;
+
+typedef struct JobCursor
+{
+    JobPhase phase;
+
+    /* The next row to move, and where the one before it went. */
+    BlockNumber source;
+    uint32_t rank;
+    Tid placed;
+    uint32_t room;
+
+    BlockNumber round_end; /* 0 between rounds */
+    uint32_t index;
+    BlockNumber block; /* the next to remap; or how many to copy */
+} JobCursor;
+
+void job_note_encode(const JobDescription *description, const JobCursor *cursor, JobNote *note);
+void job_cursor_encode(const JobCursor *cursor, uint8_t bytes[CURSOR_SIZE]);
+MUST_USE Status job_note_parse(const JobNote *note, JobDescription *description, JobCursor *cursor);
+
+/* What is known of an index apart from the journal, so not after a crash. */
+typedef struct IndexProgress
+{
+    const BtreeRecipe *recipe; /* NULL: it is not repacked */
+    IndexCounts counts;
+    bool found_no_room;
+} IndexProgress;
+
+typedef struct CompactJob
+{
+    const Cluster *cluster;
+    const Transactions *transactions;
+    Change *change;
+    PageIO *io;
+    size_t memory;
+    const Monitor *monitor; /* obeyed only where the job can end early */
+    Monitor relentless;     /* for everywhere else */
+    const char *name;
+
+    JobDescription description;
+    JobCursor cursor;
+    TidMap *map; /* of the current round */
+
+    Status early_end; /* why not all was done, though the table is valid */
+    IndexProgress progress[JOB_MAX_INDEXES];
+    uint64_t rounds;
+    uint64_t map_bytes;
+    uint64_t tuples_removed;
+    uint64_t tuples_frozen;
+} CompactJob;
+
+/* compact_job.c. The caller fills in the fields up to the cursor. */
+
+/* Runs a job that has begun to its end, and logs it. An error leaves the run unfinished. */
+MUST_USE Status compact_job_finish(CompactJob *job);
+void compact_job_free(CompactJob *job);
+
+/* Notes that the cursor holds for all that was put so far. */
+void compact_job_advance(const CompactJob *job);
+
+MUST_USE Status compact_job_fork(const CompactJob *job, RelLocator locator, ForkNumber number,
+                                 Fork *fork);
+
+/* compact_move.c */
+
+/*
+ * Makes the map of the round at the cursor. For a new round it also proves that every index can be
+ * remapped, and only then sets round_end. It changes nothing.
+ */
+MUST_USE Status compact_prepare_round(CompactJob *job);
+MUST_USE Status compact_remap(CompactJob *job);
+MUST_USE Status compact_slide(CompactJob *job);
+MUST_USE Status compact_close(CompactJob *job);
+
+/* compact_indexes.c: each does the index at the cursor. */
+MUST_USE Status compact_finish_index(CompactJob *job);
+MUST_USE Status compact_copy_index(CompactJob *job);
+
+#endif

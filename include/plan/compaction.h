@@ -1,0 +1,70 @@
+/* What compacting one heap would come to. Nothing here writes. */
+#ifndef PLAN_COMPACTION_H
+#define PLAN_COMPACTION_H
+
+#include "catalog/btree_recipe.h"
+#include "heap/rows.h"
+
+typedef struct IndexForecast
+{
+    const Relation *index;
+    const BtreeRecipe *recipe; /* NULL if it is not to be repacked */
+    BlockNumber blocks_before;
+    BlockNumber blocks_after;
+    uint64_t entries_removed; /* known for B-trees only */
+    uint64_t entries_left;
+} IndexForecast;
+
+/* All zeros is an empty one. */
+typedef struct CompactPlan
+{
+    BlockNumber blocks_before;
+    BlockNumber blocks_after; /* exact */
+    BlockNumber first_moved;  /* the blocks before it are dense already */
+    uint64_t rows;
+    uint64_t tuples_removed;
+    uint64_t tuples_frozen;
+    uint64_t rounds;
+    uint64_t map_bytes;
+    VEC(IndexForecast) indexes; /* the ready ones of known methods */
+    double seconds;             /* that planning took */
+} CompactPlan;
+
+/* Where the B-trees of a database find their recipes. */
+typedef struct RecipeBook
+{
+    VEC(Oid) oids; /* ascending */
+    BtreeRecipe *recipes;
+} RecipeBook;
+
+typedef struct CompactSurvey
+{
+    const Cluster *cluster;
+    const Transactions *transactions;
+    const RecipeBook *book;
+    PageIO *io;
+    size_t memory;
+    const Monitor *monitor;
+} CompactSurvey;
+
+/* OK, or ERR_UNSUPPORTED with who needs the heap's rows to stay where they are. */
+MUST_USE Status heap_check_movable(const Transactions *transactions, const Relation *heap);
+
+/* Reads the whole heap and its B-trees. Free the plan in any case. */
+MUST_USE Status plan_compaction(const CompactSurvey *survey, const Relation *heap,
+                                CompactPlan *plan);
+void compact_plan_free(CompactPlan *plan);
+
+/* Rows move only if that shortens the heap. */
+static inline bool
+plan_moves_rows(const CompactPlan *plan)
+{
+    return plan->blocks_after < plan->blocks_before;
+}
+
+uint64_t plan_blocks_gained(const CompactPlan *plan);
+
+/* At most: the moved part of the heap, and every index that changes. */
+uint64_t plan_blocks_written(const CompactPlan *plan);
+
+#endif

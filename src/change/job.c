@@ -1,0 +1,78 @@
+#include "change/job.h"
+
+#include "change/apply.h"
+#include "change/run.h"
+#include "change/wal_debt.h"
+#include "change/wal_space.h"
+#include "change/xid_log.h"
+
+/* Logging a table takes two; a resume that starts it again takes more. */
+#define XIDS_COVERED 16
+
+static Status
+save_tail(Change *change, const ForkTail *tail)
+{
+    const Storage *storage = &change->cluster->storage;
+    Step step = {.kind = STEP_CUT,
+                 .cut = {tail->locator, {INVALID_BLOCK, INVALID_BLOCK, INVALID_BLOCK}}};
+    char path[REL_PATH_SIZE];
+
+    /* A map may not exist yet. */
+    segment_path(&storage->layout, tail->locator, tail->fork, 0, path);
+    TRY(undo_log_save_size(change->undo, path));
+    step.cut.nblocks[tail->fork] = tail->first;
+    return batch_save(&(Batch){.steps = {&step, 1, 1}}, storage, change->undo);
+}
+
+Status
+job_cover(Change *change, const ForkTail *tails, size_t count, uint64_t wal_bytes)
+{
+    if (!change->undo)
+        return OK;
+    TRY(change_flush(change));
+    for (size_t i = 0; i < count; i++)
+        TRY(save_tail(change, &tails[i]));
+
+    XidRange xids = {change->state.next_xid, change->state.next_xid};
+    for (size_t i = 0; i < XIDS_COVERED && change->state.writes_wal; i++)
+        xids.end = xid_after(xids.end);
+    return commit_save_ahead(change, change->state.wal.next + wal_bytes, xids);
+}
+
+Status
+job_begin(Change *change, const JobNote *note, const WalDebt *debt)
+{
+    CommitSpace space = {0};
+
+    /* An empty batch makes the checks of every batch while it is still possible to stop. */
+    TRY(change_flush(change));
+    Status status = commit_batch(change, &(Batch){0}, &space);
+    commit_space_free(&space);
+    TRY(status);
+
+    change->state.job = *note;
+    return debt ? wal_debt_incur(change, debt) : commit_state(change);
+}
+
+Status
+job_end(Change *change)
+{
+    TRY(change_flush(change));
+    change->state.job.length = 0;
+    return change->state.debt.owed ? wal_debt_settle(change) : commit_state(change);
+}
+
+const JobNote *
+job_unfinished(const Change *change)
+{
+    return change->state.job.length > 0 ? &change->state.job : NULL;
+}
+
+void
+job_pretend(Change *change, uint64_t pages, uint64_t wal_bytes)
+{
+    change->pages_written += pages;
+    change->state.changed = true;
+    if (change->state.writes_wal)
+        change->state.wal.next += MAXALIGN(wal_bytes);
+}

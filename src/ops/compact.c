@@ -1,0 +1,190 @@
+/*
+ * The compact command. It plans every table before the run begins, to take the most rewarding
+ * first and to know its WAL. run.c has the phases of the whole run, compact_table.c those of each
+ * table.
+ */
+#include "ops/compact.h"
+
+#include "ops/commands.h"
+#include "ops/compact_job.h"
+#include "util/workers.h"
+
+/* Unless it is named, a table must gain at least this part of its size, and this many blocks. */
+#define LEAST_GAIN_DIVISOR 100
+#define LEAST_GAIN_BLOCKS 8
+
+typedef struct Planning
+{
+    Run *run;
+    size_t memory; /* for each worker */
+} Planning;
+
+static bool
+is_ready_btree(const Relation *index)
+{
+    return index->ready && index->method == AM_BTREE;
+}
+
+/* With a damaged catalog the B-trees are remapped only. */
+static Status
+read_recipes(const Run *run, const Database *database, RecipeBook *book)
+{
+    for (size_t i = 0; i < database->nrelations; i++)
+        if (database->relations[i].kind == 'i' && is_ready_btree(&database->relations[i]))
+            TRY(vec_push(&book->oids, database->relations[i].oid));
+    TRY(ALLOC(book->recipes, book->oids.count));
+
+    Status status = catalog_btree_recipes(run->cluster, run->transactions, database,
+                                          book->oids.items, book->oids.count, book->recipes);
+    if (!error_is_local(status))
+        return status;
+    book->oids.count = 0;
+    status = in_context(status, "could not read how to repack B-trees");
+
+    Status noted = account_skip(run->result, (RelationName){.database = database->name}, status);
+    error_free(status);
+    return noted;
+}
+
+static Status
+check_indexes(const Run *run, const Task *task)
+{
+    if (task->plan.indexes.count > JOB_MAX_INDEXES)
+        return with_hint(fail(ERR_UNSUPPORTED, "it has more than %d indexes", JOB_MAX_INDEXES),
+                         "Use \"pg_reltool vacuum\" on it.");
+    for (const Relation *index = task->heap->first_index; index && plan_moves_rows(&task->plan);
+         index = index->next_index)
+    {
+        if (!index->ready || index_method_known(index->method) ||
+            (run->request->invalidate_indexes && !index->enforces_constraint))
+            continue;
+        return with_hint(fail(ERR_UNSUPPORTED, "index \"%s\" has the unknown access method \"%s\"",
+                              index->name, index->method_name),
+                         index->enforces_constraint
+                             ? "It enforces a constraint, so it is never invalidated."
+                             : "Pass --invalidate-indexes, and rebuild the index afterwards.");
+    }
+    return OK;
+}
+
+static Status
+plan_task(void *argument, unsigned worker, size_t number)
+{
+    const Planning *planning = argument;
+    const Run *run = planning->run;
+    Task *task = run->order.items[number];
+    CompactSurvey survey = {.cluster = run->cluster,
+                            .transactions = run->transactions,
+                            .book = &run->books[task->heap->database - run->catalog->databases],
+                            .memory = planning->memory,
+                            .monitor = run->request->monitor};
+
+    (void) worker;
+    TRY(pageio_open_readonly(&run->cluster->storage, &survey.io));
+    Status status = plan_compaction(&survey, task->heap, &task->plan);
+    pageio_close_readonly(survey.io);
+    if (!error_is_local(status))
+        return status;
+    task->error = status;
+    return OK;
+}
+
+static bool
+names_tables(const Request *request)
+{
+    vec_foreach (pattern, &request->selection)
+        if (pattern->kind == PATTERN_TABLE && !pattern->exclude)
+            return true;
+    return false;
+}
+
+static bool
+is_worth_it(const Run *run, const Task *task)
+{
+    uint64_t blocks =
+        (task->heap_bytes + task->index_bytes) / run->cluster->storage.layout.block_size;
+
+    return names_tables(run->request) ||
+           plan_blocks_gained(&task->plan) >= Max(blocks / LEAST_GAIN_DIVISOR, LEAST_GAIN_BLOCKS);
+}
+
+static double
+gain_for_work(const Task *task)
+{
+    const CompactPlan *plan = &task->plan;
+
+    return (double) plan_blocks_gained(plan) /
+           (double) (plan_blocks_written(plan) + LEAST_GAIN_BLOCKS);
+}
+
+static int
+compare_rewards(const void *left, const void *right)
+{
+    const Task *a = *(Task *const *) left;
+    const Task *b = *(Task *const *) right;
+    int order = (gain_for_work(a) < gain_for_work(b)) - (gain_for_work(a) > gain_for_work(b));
+
+    return order != 0 ? order : (a > b) - (a < b);
+}
+
+/* A table that needs no work is no skip, whatever would have stood in the way. */
+static void
+keep_rewarding(Run *run)
+{
+    size_t kept = 0;
+
+    vec_foreach (entry, &run->order)
+    {
+        Task *task = *entry;
+
+        if (task->error != OK)
+            continue;
+        task->outcome.blocks_before = task->outcome.blocks_after = task->plan.blocks_before;
+        task->needs_no_work = !is_worth_it(run, task);
+        if (task->needs_no_work)
+            continue;
+        if (plan_blocks_gained(&task->plan) > 0)
+            task->error = heap_check_movable(run->transactions, task->heap);
+        if (task->error == OK)
+            task->error = check_indexes(run, task);
+        if (task->error == OK)
+            run->order.items[kept++] = task;
+    }
+    run->order.count = kept;
+    vec_sort(&run->order, compare_rewards);
+}
+
+static Status
+plan_tables(Run *run)
+{
+    const Request *request = run->request;
+    size_t nworkers =
+        Max(Min(Min(request->jobs, run->order.count), request->memory / TIDSTORE_MIN_MEMORY), 1);
+
+    TRY(ALLOC(run->books, run->catalog->ndatabases));
+    vec_foreach (task, &run->order)
+    {
+        const Database *database = (*task)->heap->database;
+        RecipeBook *book = &run->books[database - run->catalog->databases];
+
+        if (!book->recipes)
+            TRY(read_recipes(run, database, book));
+    }
+    schedule_announce(run, "planning");
+    TRY(run_tasks((unsigned) nworkers, run->order.count, plan_task,
+                  &(Planning){run, request->memory / nworkers}));
+    keep_rewarding(run);
+    return OK;
+}
+
+const TableCommand compact_tables = {.name = "compact",
+                                     .stage = "compacting",
+                                     .cleans = true,
+                                     .plan = plan_tables,
+                                     .perform = compact_table};
+
+void
+compact_run(const Request *request, RunResult *result)
+{
+    run_command(&compact_tables, request, result);
+}

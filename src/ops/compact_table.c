@@ -1,0 +1,357 @@
+/*
+ * Compacts one heap:
+ *
+ *   check    a pass of vacuum over its indexes, which finds damage in their links
+ *   job      move the rows and repack the B-trees: see compact_job.h
+ *   vacuum   fills in the maps, and proves the heap's oldest XID
+ *
+ * If moving the rows would not shorten the heap, vacuum comes first and the job only repacks.
+ */
+#include <stdio.h>
+
+#include "ops/compact.h"
+#include "ops/compact_job.h"
+#include "plan/heap_rules.h"
+
+/* About how often a table's bytes are gone through. */
+#define PASSES 4
+
+/* A job has taken up to this many times as long as planning it. */
+#define JOB_TO_PLAN_RATIO 10
+
+/* Of an image in the WAL, besides its page. */
+#define IMAGE_OVERHEAD 96
+
+/* For the maps, the guard and the records around the images. */
+#define TABLE_WAL_PAGES 16
+
+typedef struct Compaction
+{
+    const Run *run;
+    Task *task;
+    Run quiet; /* the run, with a monitor that counts each pass for its share */
+    Request request;
+    Monitor monitor;
+    CompactJob job;
+    char name[512];
+} Compaction;
+
+static void
+pass_on_phase(void *outer, const char *phase, const char *subject)
+{
+    monitor_phase(outer, phase, subject);
+}
+
+static void
+pass_on_share(void *outer, uint64_t bytes)
+{
+    const Monitor *monitor = outer;
+
+    monitor->advance(monitor->context, bytes / PASSES);
+}
+
+static const char *
+pass_on_stop(void *outer)
+{
+    const Monitor *monitor = outer;
+
+    return monitor->stop_reason(monitor->context);
+}
+
+static void
+set_up(Compaction *c, const Run *run, Change *change)
+{
+    c->run = run;
+    c->monitor = (Monitor){.context = (void *) run->request->monitor,
+                           .phase = pass_on_phase,
+                           .advance = pass_on_share,
+                           .stop_reason = pass_on_stop};
+    c->request = *run->request;
+    c->request.monitor = &c->monitor;
+    c->quiet = *run;
+    c->quiet.request = &c->request;
+    c->job.cluster = run->cluster;
+    c->job.transactions = run->transactions;
+    c->job.change = change;
+    c->job.io = change_sinks(change)[0];
+    c->job.memory = run->request->memory;
+    c->job.monitor = &c->monitor;
+}
+
+static uint64_t
+wal_for_blocks(const Compaction *c, uint64_t blocks)
+{
+    return (blocks + blocks / 1024 + TABLE_WAL_PAGES) *
+           (c->job.io->layout->block_size + IMAGE_OVERHEAD);
+}
+
+/* Runs one of vacuum's functions on the table, with "outcome" as its own. */
+static Status
+step(Compaction *c, TableWorkFunction *work, TableOutcome *outcome)
+{
+    Task *task = c->task;
+    Task part = {.heap = task->heap, .heap_bytes = task->heap_bytes};
+    Status status = schedule_work(&c->quiet, c->job.change, work, &part);
+
+    *outcome = part.outcome;
+    if (part.receipt.batch != 0)
+        task->receipt = part.receipt;
+    return first_error(first_error(status, part.error), change_flush(c->job.change));
+}
+
+static void
+describe(Compaction *c)
+{
+    const Relation *heap = c->task->heap;
+    const CompactPlan *plan = &c->task->plan;
+    CompactJob *job = &c->job;
+    JobDescription *description = &job->description;
+    bool moves = plan_moves_rows(plan);
+    HeapPacker packer = heap_packer(job->io->layout->block_size, 0, moves ? plan->first_moved : 0);
+
+    *description = (JobDescription){.table = table_scope(c->run, heap),
+                                    .logged = heap->persistence == 'p',
+                                    .horizon = heap_horizon(job->transactions, heap, NULL),
+                                    .fillfactor = heap->fillfactor,
+                                    .first_moved = moves ? plan->first_moved : INVALID_BLOCK,
+                                    .nblocks = plan->blocks_before};
+
+    /* The caches of a catalog's rows hold their TIDs. */
+    description->table.updates_rows = heap->is_catalog;
+    vec_foreach (index, &plan->indexes)
+    {
+        job->progress[description->nindexes].recipe = index->recipe;
+        description->indexes[description->nindexes++] =
+            (JobIndex){index->index->locator, index->index->method};
+    }
+    job->cursor = (JobCursor){.phase = moves ? PHASE_REMAP : PHASE_INDEXES,
+                              .source = packer.placed.block,
+                              .placed = packer.placed,
+                              .room = packer.room};
+}
+
+static Status
+describe_debt(const Compaction *c, WalDebt *debt)
+{
+    const JobDescription *description = &c->job.description;
+    const Relation *heap = c->task->heap;
+    CatalogWriter reader = {c->job.cluster, c->job.transactions, c->job.io};
+
+    *debt = (WalDebt){
+        .table = description->table, .nindexes = description->nindexes, .guard = GUARD_FIRST_PAGES};
+    for (unsigned i = 0; i < description->nindexes; i++)
+        debt->indexes[i] = description->indexes[i].locator;
+    if (heap->oid < FIRST_NORMAL_OID)
+        return OK;
+    debt->guard = GUARD_COLUMN_COUNT;
+    TRY(catalog_rows_scope(c->run, heap->database, PG_CLASS_OID, &debt->class_table));
+    return catalog_find_column_count(&reader, heap, &debt->class_block, &debt->class_byte);
+}
+
+static Status
+cover(const Compaction *c)
+{
+    const CompactJob *job = &c->job;
+    const JobDescription *description = &job->description;
+    ForkTail tails[INIT_FORK + 2 * JOB_MAX_INDEXES];
+    uint64_t blocks = 0;
+    size_t count = 0;
+
+    for (ForkNumber number = MAIN_FORK; number < INIT_FORK && job->cursor.phase == PHASE_REMAP;
+         number++)
+        tails[count++] = (ForkTail){description->table.locator, number,
+                                    number == MAIN_FORK ? description->first_moved : 0};
+    for (unsigned i = 0; i < description->nindexes; i++)
+        for (ForkNumber number = MAIN_FORK; number <= FSM_FORK; number++)
+            if (job->cursor.phase == PHASE_REMAP || job->progress[i].recipe)
+                tails[count++] = (ForkTail){description->indexes[i].locator, number, 0};
+    for (size_t i = 0; i < count; i++)
+    {
+        Fork fork;
+
+        TRY(fork_find(&job->cluster->storage, tails[i].locator, tails[i].fork, true, &fork));
+        TRY(change_check_links(job->change, &fork));
+        blocks += fork.nblocks - Min(fork.nblocks, tails[i].first);
+    }
+    return job_cover(job->change, tails, count,
+                     change_writes_wal(job->change) ? wal_for_blocks(c, blocks) : 0);
+}
+
+static Status
+require_time(const Compaction *c)
+{
+    const Monitor *monitor = c->run->request->monitor;
+
+    if (monitor->seconds_left(monitor->context) >= c->task->plan.seconds * JOB_TO_PLAN_RATIO)
+        return monitor_check(monitor);
+    return with_hint(fail(ERR_UNSUPPORTED, "it might not be done within the time limit"),
+                     "Allow more time, or use \"pg_reltool vacuum\", which can stop anywhere.");
+}
+
+static Status
+do_job(Compaction *c)
+{
+    CompactJob *job = &c->job;
+    bool owes_wal = job->description.logged && change_writes_wal(job->change);
+    WalDebt debt;
+    JobNote note;
+
+    if (job->cursor.phase == PHASE_REMAP)
+        TRY(compact_prepare_round(job));
+    if (owes_wal)
+        TRY(describe_debt(c, &debt));
+    TRY(require_time(c));
+    TRY(cover(c));
+    job_note_encode(&job->description, &job->cursor, &note);
+    TRY(job_begin(job->change, &note, owes_wal ? &debt : NULL));
+    TRY(compact_job_finish(job));
+    c->task->receipt = change_last_receipt(job->change);
+
+    Status early_end = job->early_end;
+    job->early_end = OK;
+    return early_end;
+}
+
+static bool
+repacks_any(const CompactPlan *plan)
+{
+    return plan_blocks_gained(plan) > plan->blocks_before - plan->blocks_after;
+}
+
+static Status
+move_then_vacuum(Compaction *c)
+{
+    TableOutcome checked;
+
+    TRY(require_time(c));
+    Status status = step(c, tidy_table_indexes, &checked);
+    table_outcome_free(&checked);
+    TRY(status);
+    TRY(do_job(c));
+    return step(c, vacuum_table, &c->task->outcome);
+}
+
+static Status
+vacuum_then_repack(Compaction *c)
+{
+    const TableOutcome *outcome = &c->task->outcome;
+
+    TRY(step(c, vacuum_table, &c->task->outcome));
+    for (unsigned i = 0; i < c->job.description.nindexes; i++)
+        vec_foreach (index, &outcome->indexes)
+            if (index->index == c->task->plan.indexes.items[i].index)
+                c->job.progress[i].counts = index->counts;
+    if (!repacks_any(&c->task->plan) || change_is_dry(c->job.change))
+        return OK;
+    return do_job(c);
+}
+
+/* Tells the outcome from the job's counts and the files; in a dry run, from the plan. */
+static Status
+conclude(const Compaction *c, bool measure)
+{
+    const CompactJob *job = &c->job;
+    const CompactPlan *plan = &c->task->plan;
+    TableOutcome *outcome = &c->task->outcome;
+    Fork fork = {.nblocks = plan->blocks_after};
+
+    if (measure)
+        TRY(compact_job_fork(job, c->task->heap->locator, MAIN_FORK, &fork));
+    outcome->blocks_before = plan->blocks_before;
+    outcome->blocks_after = fork.nblocks;
+    outcome->live_tuples = (double) plan->rows;
+    outcome->tuples_removed += job->tuples_removed;
+    outcome->tuples_frozen += job->tuples_frozen;
+    outcome->index_passes += plan->indexes.count > 0 ? job->rounds : 0;
+    outcome->tid_store_peak_bytes = Max(outcome->tid_store_peak_bytes, job->map_bytes);
+    outcome->rows_moved = job->rounds > 0;
+
+    outcome->indexes.count = 0;
+    for (size_t i = 0; i < plan->indexes.count; i++)
+    {
+        const IndexForecast *index = &plan->indexes.items[i];
+        const IndexProgress *progress = &job->progress[i];
+
+        fork.nblocks = index->blocks_after;
+        if (measure)
+            TRY(compact_job_fork(job, index->index->locator, MAIN_FORK, &fork));
+        TRY(vec_push(&outcome->indexes,
+                     (IndexOutcome){.index = index->index,
+                                    .nblocks = fork.nblocks,
+                                    .blocks_cut = index->blocks_before - fork.nblocks,
+                                    .cleaned = outcome->index_passes > 0 ||
+                                               fork.nblocks < index->blocks_before,
+                                    .found_no_room = progress->found_no_room,
+                                    .counts = progress->counts}));
+    }
+    return OK;
+}
+
+static Status
+pretend(Compaction *c)
+{
+    const CompactPlan *plan = &c->task->plan;
+    CompactJob *job = &c->job;
+    uint64_t blocks = plan_blocks_written(plan);
+
+    if (plan_moves_rows(plan))
+    {
+        job->rounds = plan->rounds;
+        job->map_bytes = plan->map_bytes;
+        job->tuples_removed = plan->tuples_removed;
+        job->tuples_frozen = plan->tuples_frozen;
+        for (size_t i = 0; i < plan->indexes.count; i++)
+            job->progress[i].counts.entries_removed = plan->indexes.items[i].entries_removed;
+    }
+    else
+        TRY(vacuum_then_repack(c));
+    if (plan_blocks_gained(plan) > 0)
+        job_pretend(job->change, blocks, job->description.logged ? wal_for_blocks(c, blocks) : 0);
+    return conclude(c, false);
+}
+
+static Status
+compact(Compaction *c)
+{
+    Status status = plan_moves_rows(&c->task->plan) ? move_then_vacuum(c) : vacuum_then_repack(c);
+
+    if (status != OK && status->kind != ERR_STOPPED && c->job.rounds == 0)
+        return status;
+    return first_error(status, conclude(c, true));
+}
+
+Status
+compact_table(const Run *run, Change *change, Task *task)
+{
+    Compaction *c;
+
+    TRY(monitor_check(run->request->monitor));
+    TRY(ALLOC(c, 1));
+    set_up(c, run, change);
+    c->task = task;
+    snprintf(c->name, sizeof(c->name), "%s.%s", task->heap->schema, task->heap->name);
+    c->job.name = c->name;
+    describe(c);
+
+    task->started = true;
+    task->error = change_is_dry(change) ? pretend(c) : compact(c);
+    compact_job_free(&c->job);
+    free(c);
+    return task->error == OK || error_is_local(task->error) ? OK : error_copy(task->error);
+}
+
+Status
+compact_resume(const Run *run, const JobNote *note)
+{
+    Compaction *c;
+
+    TRY(ALLOC(c, 1));
+    set_up(c, run, run->change);
+
+    Status status = job_note_parse(note, &c->job.description, &c->job.cursor);
+    if (status == OK)
+        status = compact_job_finish(&c->job);
+    compact_job_free(&c->job);
+    free(c);
+    return status;
+}
