@@ -10,6 +10,7 @@ bench: bench-inspect
 bench-inspect: bench-inspect-files bench-inspect-scan ## time inspect against du and pgstattuple (RELATIONS=N, SCAN_ROWS=N)
 
 bench-inspect-files: test-packages
+	@command -v /usr/bin/time >/dev/null || t/install-packages extras
 	@$(SUBMAKE) -s $(BINARY)
 	@$(PERL) bench/inspect.pl files $(RELATIONS) $(RUNS)
 

@@ -43,9 +43,19 @@ gap_of(const uint8_t *page)
 
 /* Up to version 17, free space is what a further tuple could have, after its line pointer. */
 static uint32_t
-free_space(const Layout *layout, const uint8_t *page, uint32_t room_for_tuple)
+free_space(const Layout *layout, const uint8_t *page, bool may_add_line)
 {
-    return layout->version->counts_exact_free_space ? gap_of(page) : room_for_tuple;
+    if (layout->version->counts_exact_free_space)
+        return gap_of(page);
+    return may_add_line ? gap_of(page) - Min(gap_of(page), LINE_POINTER_SIZE) : 0;
+}
+
+static bool
+heap_may_add_line(const Layout *layout, const uint8_t *page, const PageSummary *summary)
+{
+    return page_max_offset(page) < MAX_HEAP_TUPLES(layout->block_size) ||
+           ((page_flags(page) & PD_HAS_FREE_LINES) != 0 &&
+            summary->lines_in_use < page_max_offset(page));
 }
 
 /* What a page with line pointers has besides its tuples and its free space. */
@@ -76,15 +86,14 @@ count_heap_page(const Layout *layout, const uint8_t *page, const PageSummary *su
     counts->of[TUPLES_LEFT] += summary->tuples_left;
     counts->of[TUPLES_KEPT] += summary->tuples_kept;
     count_frame(layout, page, summary->live_bytes + summary->dead_bytes,
-                free_space(layout, page, summary->free_bytes), counts);
+                free_space(layout, page, heap_may_add_line(layout, page, summary)), counts);
 }
 
 /* For a page whose line pointers have been checked. Returns its free space. */
 static uint32_t
 count_leaf(const Layout *layout, const uint8_t *page, OffsetNumber first, PageCounts *counts)
 {
-    uint32_t free_bytes =
-        free_space(layout, page, gap_of(page) - Min(gap_of(page), LINE_POINTER_SIZE));
+    uint32_t free_bytes = free_space(layout, page, true);
     OffsetNumber last = page_max_offset(page);
     uint32_t tuple_bytes = 0;
 

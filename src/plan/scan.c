@@ -5,6 +5,7 @@
  */
 #include "plan/scan.h"
 
+#include "heap/census.h"
 #include "plan/cuts.h"
 #include "plan/eligibility.h"
 #include "plan/heap_rules.h"
@@ -37,7 +38,7 @@ typedef struct Worker
     Reader *reader;
     Visibility *visibility;
     uint8_t *pages;
-    PagePlan *plan;
+    Census *census;
     VEC(uint16_t) lengths;
 } Worker;
 
@@ -72,7 +73,6 @@ typedef struct Reading
     Chunk *chunk;
     Fork fork;
     AccessMethod method;
-    HeapRules rules;
 } Reading;
 
 static bool
@@ -84,24 +84,17 @@ is_heap_chunk(const Chunk *chunk)
 static Status
 count_heap(Reading *r, BlockNumber block, const uint8_t *page, PageCounts *counts)
 {
-    const PagePlan *plan = r->worker->plan;
     uint16_t *row_count = &r->worker->lengths.items[r->worker->lengths.count - 1];
-    uint16_t *length = row_count + 1;
+    PageSummary summary;
 
-    TRY(heap_page_plan(&r->rules, r->worker->visibility, block, page, r->worker->plan));
-    count_heap_page(r->scan->layout, page, &plan->summary, counts);
-    if (plan->summary.lines_in_use > 0)
+    TRY(census_take_page(r->worker->census, block, page, &summary, row_count + 1));
+    count_heap_page(r->scan->layout, page, &summary, counts);
+    if (summary.lines_in_use > 0)
         r->chunk->used_end = block + 1;
-    if (plan->summary.lines_left == 0)
-        return OK;
-    r->chunk->kept_end = block + 1;
-    for (OffsetNumber number = 1; number <= plan->nlines; number++)
-    {
-        *length = page_line(page, number).length;
-        length += plan->lines[number].state == LP_NORMAL;
-    }
-    *row_count = (uint16_t) (length - row_count - 1);
-    r->worker->lengths.count += *row_count;
+    if (summary.lines_left > 0)
+        r->chunk->kept_end = block + 1;
+    *row_count = (uint16_t) summary.tuples_left;
+    r->worker->lengths.count += summary.tuples_left;
     return OK;
 }
 
@@ -201,7 +194,11 @@ read_chunk(void *argument, unsigned worker_number, size_t task)
     chunk->worker = worker_number;
     chunk->lengths_at = worker->lengths.count;
     if (is_heap_chunk(chunk))
-        r.rules = rules_for(scan, chunk->usage);
+    {
+        HeapRules rules = rules_for(scan, chunk->usage);
+
+        census_begin(worker->census, &rules, worker->visibility);
+    }
     if (chunk->blocks.end - chunk->blocks.first > READ_BYTES / block_size)
         reader_prefetch(worker->reader, &r.fork, chunk->blocks.first,
                         chunk->blocks.end - chunk->blocks.first);
@@ -452,7 +449,7 @@ scan_all(Scan *scan, Usage *usage)
 
         TRY(reader_create(&scan->cluster->storage, &worker->reader));
         TRY(GOT(worker->pages = aligned_alloc(BUFFER_ALIGNMENT, READ_BYTES)));
-        TRY(ALLOC(worker->plan, 1));
+        TRY(ALLOC(worker->census, 1));
         if (scan->transactions)
             TRY(visibility_create(scan->transactions, &worker->visibility));
     }
@@ -491,7 +488,7 @@ scan_relations(const Cluster *cluster, const Transactions *transactions, const S
         if (worker->visibility)
             visibility_free(worker->visibility);
         free(worker->pages);
-        free(worker->plan);
+        free(worker->census);
         vec_free(&worker->lengths);
     }
     vec_free(&scan.round);
