@@ -15,7 +15,7 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 LIBRARY := $(BUILD)/libreltool.a
 MAIN := $(BUILD)/src/cli/main.o
 
-.PHONY: all clean help
+.PHONY: all install uninstall clean help
 .DELETE_ON_ERROR:
 
 all: $(BINARY) ## build ./pg_reltool
@@ -30,6 +30,13 @@ $(LIBRARY): $(filter-out $(MAIN),$(OBJECTS))
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(BASE_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+install: $(BINARY) ## install the binary and its man page under PREFIX
+	install -D -m 755 $(BINARY) '$(DESTDIR)$(PREFIX)/bin/pg_reltool'
+	install -D -m 644 man/pg_reltool.1 '$(DESTDIR)$(PREFIX)/share/man/man1/pg_reltool.1'
+
+uninstall: ## remove them again
+	$(RM) '$(DESTDIR)$(PREFIX)/bin/pg_reltool' '$(DESTDIR)$(PREFIX)/share/man/man1/pg_reltool.1'
 
 clean: ## remove all that was built
 	$(RM) -r .build pg_reltool

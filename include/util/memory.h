@@ -27,6 +27,12 @@ allocation_failed(void)
 #define ALLOC(pointer, count)                                                                      \
     (((pointer) = calloc(Max((size_t) (count), 1), sizeof(*(pointer)))) ? OK : allocation_failed())
 
+/*
+ * Room for pages that are read or written, not zeroed, to be released with free(); or NULL. Some
+ * processors copy to and from the kernel four times as fast at an aligned address.
+ */
+void *alloc_pages(size_t bytes);
+
 /* A growing array. All zeros is an empty one. Growing moves the items. */
 #define VEC(type)                                                                                  \
     struct                                                                                         \

@@ -22,7 +22,7 @@ Status
 scanner_open(Scanner *scanner, const Transactions *transactions, PageIO *io)
 {
     *scanner = (Scanner){.cluster = transactions_cluster(transactions), .io = io};
-    TRY(GOT(scanner->window = malloc(WINDOW_BYTES)));
+    TRY(GOT(scanner->window = alloc_pages(WINDOW_BYTES)));
     TRY(GOT(scanner->edited = malloc(io->layout->block_size)));
     return visibility_create(transactions, &scanner->visibility);
 }

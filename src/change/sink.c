@@ -106,7 +106,8 @@ make_room(Sink *sink, size_t count)
     if (sink->failure != OK || batch->images.count / block_size + count > sink->max_pages ||
         batch->steps.count + count + 2 > sink->max_pages * STEPS_PER_PAGE)
         TRY(sink_flush(&sink->io));
-    TRY(vec_reserve(&batch->images, sink->max_pages * block_size - batch->images.count));
+    if (!batch->images.items)
+        TRY(GOT(batch->images.items = alloc_pages(sink->max_pages * block_size)));
     TRY(vec_reserve(&batch->steps, count + 1));
     if (!has_table_steps(sink))
         batch->steps.items[batch->steps.count++] = (Step){.kind = STEP_TABLE, .table = sink->table};

@@ -84,7 +84,7 @@ heap_walk_rows(const RowWalk *walk, BlockRange blocks, RowsVisitor *visit, void 
     TRY(ALLOC(walker, 1));
     walker->walk = walk;
 
-    Status status = GOT(walker->window = malloc(SCAN_BYTES));
+    Status status = GOT(walker->window = alloc_pages(SCAN_BYTES));
     if (status == OK)
         status = visibility_create(walk->transactions, &walker->visibility);
     if (status == OK)

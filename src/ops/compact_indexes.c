@@ -130,7 +130,7 @@ compact_copy_index(CompactJob *job)
     uint8_t *pages;
 
     TRY(find_files(job, &files));
-    TRY(GOT(pages = malloc(SCAN_BYTES)));
+    TRY(GOT(pages = alloc_pages(SCAN_BYTES)));
     Status status = copy_pages(job, &files, pages);
     free(pages);
     TRY(status);

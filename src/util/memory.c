@@ -13,6 +13,14 @@ typedef struct ArenaBlock
     alignas(uint64_t) char data[];
 } ArenaBlock;
 
+void *
+alloc_pages(size_t bytes)
+{
+    void *pages;
+
+    return posix_memalign(&pages, 4096, bytes) == 0 ? pages : NULL;
+}
+
 Status
 vec_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size)
 {
