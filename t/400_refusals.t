@@ -53,7 +53,8 @@ subtest 'a running server, by each sign of life alone' => sub {
     $cluster->start;
     $pid_text = read_file($cluster->path('postmaster.pid'));
     my $running = qr/a server is running/;
-    says($trial->run($_), qr/$running.*Process \d+/s, 'pg_ctl stop', $_) for qw(vacuum truncate resume);
+    says($trial->run($_), qr/$running.*Process \d+/s, 'pg_ctl stop', $_)
+      for qw(vacuum truncate resume);
     says($trial->run(@vacuum, '--assume-stopped'), $running, 'pg_ctl stop', 'whatever is assumed');
     is(read_file($cluster->path('postmaster.pid')), $pid_text, 'its PID file is as it was');
     is($cluster->reltool_json('status')->{json}{cluster}{server}, 'running', 'status sees it');
@@ -126,7 +127,8 @@ subtest 'a second pg_reltool' => sub {
       for [@vacuum], [ @vacuum, '-n' ], ['resume'];
     my $status = $cluster->reltool_json('status');
     ok($status->{exit} == 3 && $status->{json}{run_active}, 'status says that a run is at work');
-    like(read_file($cluster->path('postmaster.pid')), qr/\A-$first->{pid}\n/, 'it holds the PID file');
+    like(read_file($cluster->path('postmaster.pid')),
+        qr/\A-$first->{pid}\n/, 'it holds the PID file');
     kill 'CONT', $first->{pid};
     exits(finish_reltool($first), 0, 'the first run ends well');
     $trial->restore;
@@ -135,10 +137,16 @@ subtest 'a second pg_reltool' => sub {
 subtest 'supervisors' => sub {
     my @supervisors = (
         [ 'Patroni', 'patronictl pause', 'patroni.dynamic.json' ],
-        [ 'Spilo', 'patronictl pause', 'postgresql.base.conf', shared_preload_libraries => 'bg_mon' ],
-        [ 'Crunchy', 'spec.paused', 'patroni.dynamic.json', ssl_cert_file => '/pgconf/tls/tls.crt' ],
-        [ 'CloudNativePG', 'cnpg fencing on', 'custom.conf', 'cnpg.config_sha256' => 'ab' ],
-        [ 'repmgr', 'repmgr service pause', 'other.conf', shared_preload_libraries => 'repmgr' ],
+        [
+            'Spilo',                'patronictl pause',
+            'postgresql.base.conf', shared_preload_libraries => 'bg_mon'
+        ],
+        [
+            'Crunchy', 'spec.paused', 'patroni.dynamic.json',
+            ssl_cert_file => '/pgconf/tls/tls.crt'
+        ],
+        [ 'CloudNativePG', 'cnpg fencing on', 'custom.conf', 'cnpg.config_sha256'     => 'ab' ],
+        [ 'repmgr', 'repmgr service pause',   'other.conf',  shared_preload_libraries => 'repmgr' ],
         [ 'pg_auto_failover', 'enable maintenance', 'postgresql-auto-failover.conf' ],
     );
     for (@supervisors) {
@@ -166,7 +174,8 @@ subtest 'no sound cluster' => sub {
 
 subtest 'users' => sub {
     plan skip_all => 'needs root' if !is_root();
-    my $result = $cluster->reltool_json(@vacuum, '--undo-file', $trial->undo_file, { as_root => 1 });
+    my $result =
+      $cluster->reltool_json(@vacuum, '--undo-file', $trial->undo_file, { as_root => 1 });
     is(relation_in($result, 't')->{tuples_removed}, 120, 'root gets its report');
     my @files = grep { -e } map { $cluster->dir . "/$_" } keys %{ $trial->state };
     is_deeply([ grep { (stat)[4] == 0 } @files ], [], 'and leaves no file of its own');

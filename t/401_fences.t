@@ -13,7 +13,8 @@ my @vacuum = qw(vacuum -j1 -t t);
 
 sub kill_amid_pages {
     my ($trial, @arguments) = @_;
-    $trial->restore->run(@vacuum, @arguments, { shim => { kill_at => 2, path => '/base/', calls => ['write'] } });
+    $trial->restore->run(@vacuum, @arguments,
+        { shim => { kill_at => 2, path => '/base/', calls => ['write'] } });
     return $trial->state;
 }
 
@@ -39,14 +40,19 @@ for my $server (thorough() ? all_servers() : default_server()) {
         like($cluster->single_user('SELECT 1')->{stderr}, qr/\Q$word/, 'so does single-user mode');
         like($tool->('pg_resetwal', '-f'),                qr/\Q$word/, 'and pg_resetwal -f');
     }
-    like($tool->('pg_checksums', '--disable'), qr/must be shut down/, "$major: pg_checksums refuses");
+    like(
+        $tool->('pg_checksums', '--disable'),
+        qr/must be shut down/,
+        "$major: pg_checksums refuses"
+    );
     like(
         $tool->('pg_rewind', '--source-pgdata', $source->datadir),
         qr/must be shut down|single-user mode .* failed/,
         "$major: pg_rewind refuses"
     );
     my $now = $trial->state;
-    is_deeply([ grep { $now->{$_} ne ($fenced->{$_} // q{}) } grep { m{^data/[a-z]+/} } keys %{$now} ],
+    is_deeply(
+        [ grep { $now->{$_} ne ($fenced->{$_} // q{}) } grep { m{^data/[a-z]+/} } keys %{$now} ],
         [], "$major: none of them changed a file");
     no_flaws([ $trial->restore($fenced)->flaws_after_resume ], "$major: resume makes it whole");
     $_->destroy for $source, $cluster;
@@ -64,10 +70,17 @@ subtest 'status' => sub {
     $result = $cluster->reltool_json('status');
     exits($result, 3, 'a fenced one may not');
     my $run = $result->{json}{run};
-    is_deeply([ @{$run}{qw(command phase undo_file)} ],
-        [ 'vacuum', 'changing pages', $trial->undo_file ], 'by what run, in which phase');
+    is_deeply(
+        [ @{$run}{qw(command phase undo_file)} ],
+        [ 'vacuum', 'changing pages', $trial->undo_file ],
+        'by what run, in which phase'
+    );
     like(read_file($cluster->path('PG_VERSION')), qr/^run $run->{id}$/m, 'its id');
-    like($trial->run('status')->{stdout}, qr/pg_reltool resume .* pg_reltool undo|"pg_reltool undo/, 'both ways on');
+    like(
+        $trial->run('status')->{stdout},
+        qr/pg_reltool resume .* pg_reltool undo|"pg_reltool undo/,
+        'both ways on'
+    );
     ok(eq_hash($trial->state, $fenced), 'no byte changed');
 
     unlink $cluster->path($run->{journal}) or BAIL_OUT("no journal: $!");

@@ -27,7 +27,8 @@ sub kill_everywhere {
     my $table  = $command->[0] eq 'truncate' ? 'hollow' : 't';
     my %shim   = %{ $options{shim} // {} };
     my $before = $trial->restore->blocks($table);
-    exits($trial->restore($options{start})->run(@{$command}, { shim => \%shim }), 0, "$name: unharmed");
+    exits($trial->restore($options{start})->run(@{$command}, { shim => \%shim }),
+        0, "$name: unharmed");
     my $blocks = $trial->blocks($table);
     cmp_ok($blocks, '<', $before, "$name: it shortens the table");
 
@@ -35,14 +36,16 @@ sub kill_everywhere {
         start   => $options{start},
         command => $command,
         shim    => sub { return { %shim, ($options{how} // 'tear_at') => $_[0] } },
-        verdict => sub { flaws_of_finish($trial, $table, $blocks, %shim ? { shim => \%shim } : ()) },
+        verdict =>
+          sub { flaws_of_finish($trial, $table, $blocks, %shim ? { shim => \%shim } : ()) },
     );
     return no_flaws($flaws, "$name: killed at each of $kills calls");
 }
 
 sub killed_amid_pages {
     my ($trial, @command) = @_;
-    my $result = $trial->restore->run(@command, { shim => { tear_at => 2, path => '/base/', calls => ['write'] } });
+    my $result = $trial->restore->run(@command,
+        { shim => { tear_at => 2, path => '/base/', calls => ['write'] } });
     ok($result->{hit} && $trial->is_fenced, "@command: killed with a page torn");
     return $trial->state;
 }
@@ -50,11 +53,15 @@ sub killed_amid_pages {
 sub kill_all_commands {
     my ($trial, $setting, $how) = @_;
     for my $wal (qw(--wal=write --wal=skip)) {
-        kill_everywhere($trial, "$setting, $_->[0] $wal", [ @{$_}, $wal ], how => $how) for \@vacuum, \@truncate;
+        kill_everywhere($trial, "$setting, $_->[0] $wal", [ @{$_}, $wal ], how => $how)
+          for \@vacuum, \@truncate;
     }
     for my $wal ('--wal=write', thorough() ? '--wal=skip' : ()) {
-        kill_everywhere($trial, "$setting, resume $wal", [qw(resume -j1)],
-            how => $how, start => killed_amid_pages($trial, @vacuum, $wal));
+        kill_everywhere(
+            $trial, "$setting, resume $wal", [qw(resume -j1)],
+            how   => $how,
+            start => killed_amid_pages($trial, @vacuum, $wal)
+        );
     }
     return;
 }
@@ -66,16 +73,33 @@ my $datadir = $trial->restore->cluster->datadir;
 my $full    = { quota => { $datadir => tree_bytes($datadir) } };
 kill_everywhere($trial, 'full disk', [ @vacuum, '--wal=skip' ], shim => $full);
 
+# The WAL fits only into what the cut frees, so it is written afterwards.
+sub kill_with_deferred_wal {
+    my $tight = Reltool::Trial->new(rows => 16_000, sql => 'DELETE FROM t WHERE id > 4000;');
+    my $data  = $tight->cluster->datadir;
+    $tight->remove_spare_segments;
+    my %options =
+      (start => $tight->state, shim => { quota => { $data => tree_bytes($data) + 700_000 } });
+    my @calls = map { "$_->{kind} $_->{path}" }
+      @{ $tight->run(@vacuum, { shim => $options{shim} })->{calls} };
+    like((grep { m{^truncate .*/base/|^write .*/pg_wal/} } @calls)[0],
+        qr/^truncate/, 'the WAL is deferred');
+    kill_everywhere($tight, 'deferred WAL', \@vacuum, %options);
+    return $tight->cluster->destroy;
+}
+
 if (thorough()) {
+    kill_with_deferred_wal();
     kill_all_commands($trial, 'not torn', 'kill_at');
     kill_everywhere($trial, 'journal elsewhere', [ @vacuum, '--journal-dir', $trial->elsewhere ]);
-    kill_everywhere($trial, 'two workers', [qw(vacuum -j2 -t t -t hollow)]);
+    kill_everywhere($trial, 'two workers',       [qw(vacuum -j2 -t t -t hollow)]);
     for my $server (all_servers()) {
         my $large = Reltool::Trial->new(server => $server, rows => 6000, archive => 1);
         kill_everywhere($large, $server->major . ', several WAL segments', \@vacuum);
         $large->cluster->destroy;
     }
-    my $minimal = Reltool::Trial->new(checksums => 0, conf => { wal_level => 'minimal', max_wal_senders => 0 });
+    my $minimal =
+      Reltool::Trial->new(checksums => 0, conf => { wal_level => 'minimal', max_wal_senders => 0 });
     kill_everywhere($minimal, 'wal_level=minimal', \@vacuum);
 }
 

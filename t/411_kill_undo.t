@@ -33,7 +33,7 @@ sub by_resume_and_undo {
     return $result->{exit} ? "resume fails: $result->{stderr}" : by_undo();
 }
 
-kill_everywhere('a killed run is undone',              \@vacuum, \&by_undo);
+kill_everywhere('a killed run is undone',               \@vacuum, \&by_undo);
 kill_everywhere('a killed run is resumed, then undone', \@vacuum, \&by_resume_and_undo);
 
 exits($trial->restore->run(@vacuum), 0, 'a whole run');
@@ -42,11 +42,13 @@ $trial->restore->run(@vacuum, { shim => { tear_at => 2, path => '/base/', calls 
 ok($trial->is_fenced, 'an interrupted run');
 my $interrupted = $trial->state;
 
-kill_everywhere('a killed undo is run again', \@undo, \&by_undo, start => $finished);
+kill_everywhere('a killed undo is run again',       \@undo, \&by_undo, start => $finished);
 kill_everywhere('so is that of an interrupted run', \@undo, \&by_undo, start => $interrupted);
 
-$trial->restore($finished)->run(@undo, { shim => { tear_at => 2, path => '/base/', calls => ['write'] } });
-is($trial->cluster->reltool_json('status')->{json}{run}{command}, 'undo', 'status names a killed undo');
+$trial->restore($finished)
+  ->run(@undo, { shim => { tear_at => 2, path => '/base/', calls => ['write'] } });
+is($trial->cluster->reltool_json('status')->{json}{run}{command},
+    'undo', 'status names a killed undo');
 no_flaws([ by_resume() ], 'resume finishes it');
 
 if (thorough()) {
@@ -55,8 +57,10 @@ if (thorough()) {
     for my $verdict (\&by_undo, \&by_resume_and_undo) {
         kill_everywhere("with -Z $_", [ @vacuum, '-Z', $_ ], $verdict) for qw(gzip none);
         kill_everywhere('on a full disk', [ @vacuum, '--wal=skip' ], $verdict, shim => $full);
-        kill_everywhere('journal elsewhere', [ @vacuum, '--journal-dir', $trial->elsewhere ], $verdict);
-        kill_everywhere('truncate', [ qw(truncate -t hollow --undo-file), $trial->undo_file ], $verdict);
+        kill_everywhere('journal elsewhere',
+            [ @vacuum, '--journal-dir', $trial->elsewhere ], $verdict);
+        kill_everywhere('truncate', [ qw(truncate -t hollow --undo-file), $trial->undo_file ],
+            $verdict);
         kill_everywhere('resume is killed', [qw(resume -j1)], $verdict, start => $interrupted);
     }
 }

@@ -29,7 +29,8 @@ sub refused {
 
 my $first = $cluster->fingerprint;
 for my $method (qw(none gzip lz4)) {
-    my $result = $trial->restore->cluster->reltool_json(@vacuum, $method eq 'lz4' ? () : "-Z$method");
+    my $result =
+      $trial->restore->cluster->reltool_json(@vacuum, $method eq 'lz4' ? () : "-Z$method");
     exits($result, 0, "$method: a run");
     ok((grep { /[.]ready$/ } $trial->changed), "$method: it filled a WAL segment");
     is((stat $file)[2] & oct 777,   oct 600,  "$method: only the owner may read the file");
@@ -71,8 +72,8 @@ subtest 'a bad file' => sub {
 };
 
 subtest 'another cluster' => sub {
-    my $other = Reltool::Cluster->new(wal_segsize => 1);
-    my $print = $other->fingerprint;
+    my $other  = Reltool::Cluster->new(wal_segsize => 1);
+    my $print  = $other->fingerprint;
     my $result = $other->reltool('undo', $file);
     exits($result, 1, 'is refused');
     like($result->{stderr}, qr/from another cluster/, 'as such');
@@ -94,7 +95,8 @@ subtest 'a cluster that has moved on' => sub {
 };
 
 subtest 'an interrupted run' => sub {
-    $trial->restore->run(@vacuum, qw(-j1 -t t), { shim => { kill_at => 1, calls => ['truncate'], path => '/base/' } });
+    $trial->restore->run(@vacuum, qw(-j1 -t t),
+        { shim => { kill_at => 1, calls => ['truncate'], path => '/base/' } });
     my $interrupted = $trial->state;
     my $kept        = read_file($file);
     write_file($file, substr $kept, 0, length($kept) / 2);
@@ -113,24 +115,34 @@ subtest 'an interrupted run' => sub {
 
 subtest 'no room or right to put the files back' => sub {
     my $datadir = $trial->restore($finished)->cluster->datadir;
-    my ($table) = sort { length $finished->{$b} <=> length $finished->{$a} } grep { m{/base/} } keys %{$finished};
+    my ($table) = sort { length $finished->{$b} <=> length $finished->{$a} }
+      grep { m{/base/} } keys %{$finished};
     $table = $cluster->dir . "/$table";
     refused('not enough free space',
-        'a full disk', 'undo', $file, { shim => { quota => { $datadir => tree_bytes($datadir) }, fs_type => 'zfs' } });
+        'a full disk', 'undo', $file,
+        { shim => { quota => { $datadir => tree_bytes($datadir) }, fs_type => 'zfs' } });
     link $table, $trial->elsewhere . '/link' or BAIL_OUT("link: $!");
     refused('hard link', 'a hard link');
     no_flaws([ $trial->flaws_after_undo('undo', '--allow-hard-links', $file) ], 'unless allowed');
 
     $trial->restore->run(@vacuum, qw(-t t --wal=skip));
-    refused('not enough free space',
-        'what was freed is in use', 'undo', $file, { shim => { quota => { $datadir => tree_bytes($datadir) } } });
+    refused(
+        'not enough free space',
+        'what was freed is in use',
+        'undo', $file, { shim => { quota => { $datadir => tree_bytes($datadir) } } }
+    );
 };
 
 subtest 'where the file may go' => sub {
     $trial->restore;
     for my $dry ([], ['-n']) {
-        refused('within the cluster', "in the cluster @{$dry}", 'vacuum', @{$dry}, '--undo-file', $cluster->path('undo'));
-        refused('No such file', "in no directory @{$dry}", 'vacuum', @{$dry}, '--undo-file', "$file/none/undo");
+        refused(
+            'within the cluster',
+            "in the cluster @{$dry}",
+            'vacuum', @{$dry}, '--undo-file', $cluster->path('undo')
+        );
+        refused('No such file', "in no directory @{$dry}",
+            'vacuum', @{$dry}, '--undo-file', "$file/none/undo");
     }
     write_file($file, 'precious');
     refused('exists', 'over another file', @vacuum);
@@ -139,11 +151,13 @@ subtest 'where the file may go' => sub {
 };
 
 subtest 'the undo disk fills' => sub {
+
     # Little free space makes the journal small, and so the batches.
     my %quota = ($cluster->datadir => tree_bytes($trial->restore->cluster->datadir) + 2**22);
-    my $fill = sub {
+    my $fill  = sub {
         my ($bytes) = @_;
-        return $trial->restore->run(@vacuum, qw(-j1 -Znone), { shim => { quota => { %quota, $trial->elsewhere => $bytes } } });
+        return $trial->restore->run(@vacuum, qw(-j1 -Znone),
+            { shim => { quota => { %quota, $trial->elsewhere => $bytes } } });
     };
     exits($fill->(0), 1, 'full from the start: refused');
     is_deeply($trial->state, {}, 'nothing is changed or left');
@@ -166,7 +180,8 @@ subtest 'a tablespace, and WAL on another disk' => sub {
     rename $cluster->path('pg_wal'), $cluster->dir . '/wal' or BAIL_OUT("rename: $!");
     symlink $cluster->dir . '/wal', $cluster->path('pg_wal') or BAIL_OUT("symlink: $!");
     my $print = $cluster->fingerprint;
-    is(relation_in($cluster->reltool_json(@vacuum, qw(-t t)), 't')->{tuples_removed}, 4800, 'a run');
+    is(relation_in($cluster->reltool_json(@vacuum, qw(-t t)), 't')->{tuples_removed}, 4800,
+        'a run');
     exits($trial->run('undo', $file), 0, 'undo');
     is_deeply($cluster->fingerprint, $print, 'every byte is as before');
 };

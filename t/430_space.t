@@ -44,23 +44,22 @@ sub succeeds {
     return;
 }
 
-sub remove_spare_segments {
-    my $current = $cluster->controldata->{q{Latest checkpoint's REDO WAL file}};
-    return unlink grep { $_ gt "$wal/$current" } glob "$wal/0*";
-}
-
 subtest 'not one byte free' => sub {
     succeeds('with a spare WAL segment', @vacuum, '--wal=skip', with_free($datadir, 0));
 
-    ok(remove_spare_segments(), 'the spare segments are gone');
-    refused(qr/no room for the journal.*--journal-dir/s, 'without one', @vacuum, '--wal=skip', with_free($datadir, 0));
-    succeeds('with --journal-dir', @vacuum, '--wal=skip', '--journal-dir', $trial->elsewhere, with_free($datadir, 0));
-    refused(qr/within.*hint/s, 'a journal directory in the cluster', @vacuum, '--journal-dir', $wal);
+    ok($trial->remove_spare_segments, 'the spare segments are gone');
+    refused(qr/no room for the journal.*--journal-dir/s,
+        'without one', @vacuum, '--wal=skip', with_free($datadir, 0));
+    succeeds('with --journal-dir',
+        @vacuum, '--wal=skip', '--journal-dir', $trial->elsewhere, with_free($datadir, 0));
+    refused(qr/within.*hint/s, 'a journal directory in the cluster', @vacuum, '--journal-dir',
+        $wal);
 };
 
 subtest 'the journal has moved' => sub {
     my $moved = make_dir($cluster->dir . '/moved');
-    $trial->run(@vacuum, '--journal-dir', $trial->elsewhere, { shim => { tear_at => 1, path => '/base/', calls => ['write'] } });
+    $trial->run(@vacuum, '--journal-dir', $trial->elsewhere,
+        { shim => { tear_at => 1, path => '/base/', calls => ['write'] } });
     my ($journal) = glob $trial->elsewhere . '/*';
     rename $journal, $journal =~ s/elsewhere/moved/r or BAIL_OUT("rename: $!");
     like($trial->run('resume')->{stderr}, qr/journal.*--journal-dir/s, 'resume asks for it');
@@ -68,22 +67,33 @@ subtest 'the journal has moved' => sub {
 };
 
 subtest 'WAL that will not fit' => sub {
-    remove_spare_segments();
-    refused(qr/WAL.*hint: [^\n]*--wal=skip/s, "pg_wal is full @{$_}", @vacuum, @{$_}, with_free($wal, 0)) for [], ['-n'];
+    $trial->remove_spare_segments;
+    refused(
+        qr/WAL.*hint: [^\n]*--wal=skip/s,
+        "pg_wal is full @{$_}",
+        @vacuum, @{$_}, with_free($wal, 0)
+    ) for [], ['-n'];
     succeeds('--wal=skip fits', @vacuum, '--wal=skip', with_free($wal, 0));
 };
 
 subtest 'WAL space runs out all the same' => sub {
-    my $no_segment = { fail_at => 2, persist => 1, errno => 'ENOSPC', calls => ['allocate'], path => '/pg_wal/' };
-    remove_spare_segments();
-    my $result = $trial->run(qw(vacuum -j1 --freeze), { shim => $no_segment });
+    my $no_segment =
+      { fail_at => 2, persist => 1, errno => 'ENOSPC', calls => ['allocate'], path => '/pg_wal/' };
+    $trial->remove_spare_segments;
+
+    # A small journal makes small batches, so that some get through.
+    my $result = $trial->run(@vacuum, '--journal-dir', $trial->elsewhere,
+        with_free($trial->elsewhere, 2 * $MB, %{$no_segment}));
     exits($result, 2, 'no further segment: the run stops early');
     like($result->{stderr}, qr/No space left.*--wal=skip/s, 'and names the way on');
     no_flaws([ $trial->flaws ], 'the cluster is whole');
 
-    my $no_write = { shim => { fail_at => 1, persist => 1, errno => 'ENOSPC', calls => ['write'], path => '/pg_wal/' } };
+    my $no_write =
+      { shim =>
+          { fail_at => 1, persist => 1, errno => 'ENOSPC', calls => ['write'], path => '/pg_wal/' }
+      };
     exits($trial->restore->run(@vacuum, $no_write), 3, 'no write at all: the run is unfinished');
-    exits($trial->run('resume', $no_write), 3, 'and stays so while that lasts');
+    exits($trial->run('resume', $no_write),         3, 'and stays so while that lasts');
     my $unfinished = $trial->state;
     succeeds('resume with room', 'resume');
     $trial->restore($unfinished);
@@ -92,7 +102,11 @@ subtest 'WAL space runs out all the same' => sub {
 
 subtest 'a file system that copies on write' => sub {
     for my $type (qw(btrfs zfs)) {
-        refused(qr/copies on write.*snapshots/s, "$type, nearly full", @vacuum, '--wal=skip', with_free($datadir, $MB, fs_type => $type));
+        refused(
+            qr/copies on write.*snapshots/s,
+            "$type, nearly full",
+            @vacuum, '--wal=skip', with_free($datadir, $MB, fs_type => $type)
+        );
     }
     succeeds('with headroom', @vacuum, with_free($datadir, 500 * $MB, fs_type => 'zfs'));
 };

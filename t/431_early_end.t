@@ -18,7 +18,9 @@ for my $signal (qw(INT TERM)) {
     my %exits;
     my ($flaws, $calls) = $trial->at_every_call(
         command => \@vacuum,
-        shim    => sub { return { signal_at => $_[0], signal => $signal, thorough() ? () : (calls => ['sync']) } },
+        shim    => sub {
+            return { signal_at => $_[0], signal => $signal, thorough() ? () : (calls => ['sync']) };
+        },
         verdict => sub { $exits{ $_[0]{exit} }++; $trial->flaws },
     );
     no_flaws($flaws, "SIG$signal at each of $calls calls leaves the cluster whole");
@@ -27,8 +29,10 @@ for my $signal (qw(INT TERM)) {
 
 subtest '--time-limit' => sub {
     my $pause = { shim => { signal_at => 1, signal => 'STOP' } };
-    my $run   = start_reltool(qw(vacuum -j1 --freeze --time-limit=1s --format=json), $trial->restore->cluster->datadir, $pause);
-    wait_until('the run to pause or end', sub { read_file("/proc/$run->{pid}/stat") =~ /[)] [TZ] / });
+    my $run   = start_reltool(qw(vacuum -j1 --freeze --time-limit=1s --format=json),
+        $trial->restore->cluster->datadir, $pause);
+    wait_until('the run to pause or end',
+        sub { read_file("/proc/$run->{pid}/stat") =~ /[)] [TZ] / });
     sleep 1;
     kill 'CONT', $run->{pid};
     my $result = finish_reltool($run);
@@ -39,14 +43,20 @@ subtest '--time-limit' => sub {
 };
 
 for my $command ([qw(vacuum)], [qw(vacuum --freeze --wal=skip)], [qw(truncate)]) {
-    my $dry = $trial->restore->cluster->reltool_json(@{$command}, qw(-j1 -n), { shim => { calls => [qw(open write truncate allocate rename unlink mkdir)] } });
+    my $dry = $trial->restore->cluster->reltool_json(@{$command}, qw(-j1 -n),
+        { shim => { calls => [qw(open write truncate allocate rename unlink mkdir)] } });
     exits($dry, 0, "@{$command} --dry-run");
     is_deeply([ $trial->state, $dry->{calls} ], [ {}, [] ], 'opens nothing for writing');
 
     my $real  = $cluster->reltool_json(@{$command}, '-j1');
-    my @facts = qw(relations skipped bytes_freed pages_written wal_bytes);
+    my @facts = qw(relations skipped bytes_freed pages_written);
     cmp_ok($real->{json}{bytes_freed}, '>', 0, 'the real run frees space');
-    is_deeply({ %{ $dry->{json} }{@facts} }, { %{ $real->{json} }{@facts} }, 'and reports the same');
+    is_deeply({ %{ $dry->{json} }{@facts} }, { %{ $real->{json} }{@facts} },
+        'and reports the same');
+
+    # A page of pg_class that is vacuumed and then updated has another hole the second time.
+    cmp_ok(abs($dry->{json}{wal_bytes} - $real->{json}{wal_bytes}),
+        '<', 8192, 'and the WAL within a page');
 }
 
 done_testing();

@@ -5,10 +5,10 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util qw(shuffle);
+use List::Util        qw(shuffle);
 use Reltool::PowerCut qw(recorded state_after_cut);
 use Reltool::Test;
-use Reltool::Tree qw(digest);
+use Reltool::Tree  qw(digest);
 use Reltool::Trial qw(thorough no_flaws);
 use Test::More;
 
@@ -30,15 +30,19 @@ sub events_of {
     my ($start, @command) = @_;
     my $result = recorded($tree->root, sub { $trial->restore($start)->run(@command, @_) });
     my $events = $result->{events};
-    ok($result->{exit} == 0 && eq_hash(state_after_cut($tree, $start, $events, 'kept'), $trial->state),
-        "$command[0] succeeds, and its record is complete") or diag($result->{stderr});
+    ok(
+        $result->{exit} == 0
+          && eq_hash(state_after_cut($tree, $start, $events, 'kept'), $trial->state),
+        "$command[0] succeeds, and its record is complete"
+    ) or diag($result->{stderr});
     return $events;
 }
 
 # Unsynced changes pile up until a sync, so a cut just before one can leave all that any cut can.
 sub cuts_in {
     my ($events, $from) = @_;
-    my @points = grep { $_ == @{$events} || $events->[$_]{kind} eq 'sync' || thorough() } $from .. @{$events};
+    my @points =
+      grep { $_ == @{$events} || $events->[$_]{kind} eq 'sync' || thorough() } $from .. @{$events};
     my @cuts;
     for my $point (@points) {
         push @cuts, map { [ $point, $_ ] } @KINDS;
@@ -53,7 +57,8 @@ sub try_cuts {
     my (%seen, @flaws);
     for my $cut (shuffle cuts_in($events, $options{from} // 1)) {
         my ($point, $kind) = @{$cut};
-        my $state = state_after_cut($tree, $options{start} // {}, [ @{$events}[ 0 .. $point - 1 ] ], $kind);
+        my $state =
+          state_after_cut($tree, $options{start} // {}, [ @{$events}[ 0 .. $point - 1 ] ], $kind);
         next if $seen{ digest($state) }++;
         $trial->restore($state);
         push @flaws, map { "$kind after event $point: $_" } $verdict->();
@@ -63,8 +68,8 @@ sub try_cuts {
 }
 
 sub survives {
-    my ($name, @arguments) = @_;
-    my ($flaws, $states) = try_cuts(@arguments, thorough() ? () : (limit => $SAMPLE));
+    my ($name,  @arguments) = @_;
+    my ($flaws, $states)    = try_cuts(@arguments, thorough() ? () : (limit => $SAMPLE));
     $tried += $states;
     return no_flaws($flaws, "$name: $states states");
 }
@@ -80,7 +85,8 @@ sub by_undo   { return $trial->flaws_after_undo }
 
 my @runs = ([@vacuum], [ @vacuum, '--wal=skip' ], [qw(truncate -t hollow)]);
 push @runs, [ @vacuum, '--journal-dir', $trial->elsewhere ], [qw(vacuum -j2 -t t -t hollow)],
-  [qw(truncate -t hollow --wal=skip)] if thorough();
+  [qw(truncate -t hollow --wal=skip)]
+  if thorough();
 for my $run (@runs) {
     my $events = events_of({}, @{$run});
     is_lasting("@{$run}", $events);
@@ -89,7 +95,7 @@ for my $run (@runs) {
 
 my $run      = events_of({}, @kept);
 my $finished = $trial->state;
-survives('a run, then undone', $run, \&by_undo);
+survives('a run, then undone',             $run, \&by_undo);
 survives('a run, then resumed and undone', $run, sub { (by_resume(), by_undo()) }) if thorough();
 
 my $undo = events_of($finished, 'undo', $trial->undo_file);
@@ -106,7 +112,8 @@ for my $kill (@kills) {
     for ([ \&by_resume, qw(resume -j1) ], [ \&by_undo, 'undo', $trial->undo_file ]) {
         my ($verdict, @command) = @{$_};
         my $events = [ @before, @{ events_of($killed, @command) } ];
-        my ($flaws, $states) = try_cuts($events, $verdict, from => $kill, limit => $SAMPLE * (thorough() ? 4 : 1));
+        my ($flaws, $states) =
+          try_cuts($events, $verdict, from => $kill, limit => $SAMPLE * (thorough() ? 4 : 1));
         $tried += $states;
         no_flaws($flaws, "$command[0] after a kill at event $kill: $states states");
     }
@@ -114,10 +121,22 @@ for my $kill (@kills) {
 note("$tried states in all");
 
 # The rig must notice when the syncs of one kind of file are left out.
-my %needs_sync = ('the table' => qr{/base/}, 'the journal' => qr/pg_reltool/, 'the WAL' => qr{/pg_wal/}, 'the undo file' => qr/undo$/, 'pg_control' => qr/pg_control/, 'PG_VERSION' => qr/PG_VERSION/, 'the directory' => qr/^data$/);
+my %needs_sync = (
+    'the table'     => qr{/base/},
+    'the journal'   => qr/pg_reltool/,
+    'the WAL'       => qr{/pg_wal/},
+    'the undo file' => qr/undo$/,
+    'pg_control'    => qr/pg_control/,
+    'PG_VERSION'    => qr/PG_VERSION/,
+    'the directory' => qr/^data$/
+);
 for my $what (thorough() ? sort keys %needs_sync : 'the WAL') {
     my @events = grep { $_->{kind} ne 'sync' || $_->{path} !~ $needs_sync{$what} } @{$run};
-    my ($flaws) = try_cuts(\@events, $what =~ /undo/ ? \&by_undo : \&by_resume, until_flaw => 1, thorough() ? () : (from => scalar @events));
+    my ($flaws) = try_cuts(
+        \@events, $what =~ /undo/ ? \&by_undo : \&by_resume,
+        until_flaw => 1,
+        thorough() ? () : (from => scalar @events)
+    );
     ok(scalar @{$flaws}, "without the syncs of $what, a flaw is found");
     note($flaws->[0] =~ s/\n.*//sr) if @{$flaws};
 }

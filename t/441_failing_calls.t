@@ -17,13 +17,14 @@ srand $seed;
 my $SAMPLE  = 5;    # calls for each command and failure, unless thorough
 my @WRITING = qw(open write sync truncate allocate rename unlink close);
 my %FAILURE = (
-    'EIO'                 => [ fail_at  => { calls => [ @WRITING, 'read' ] } ],
-    'ENOSPC from then on' => [ fail_at  => { calls => [qw(write allocate)], errno => 'ENOSPC', persist => 1 } ],
-    'EDQUOT'              => [ fail_at  => { calls => \@WRITING, errno => 'EDQUOT' } ],
-    'a short transfer'    => [ short_at => { calls => [qw(read write)] } ],
-    'no memory'           => [ starve   => { STARVE => 'memory' } ],
-    'no memory from then on' => [ starve => { STARVE => 'memory', STARVE_PERSIST => 1 } ],
-    'EMFILE'              => [ starve   => { STARVE => 'descriptors' } ],
+    'EIO'                 => [ fail_at => { calls => [ @WRITING, 'read' ] } ],
+    'ENOSPC from then on' =>
+      [ fail_at => { calls => [qw(write allocate)], errno => 'ENOSPC', persist => 1 } ],
+    'EDQUOT'                 => [ fail_at  => { calls  => \@WRITING, errno => 'EDQUOT' } ],
+    'a short transfer'       => [ short_at => { calls  => [qw(read write)] } ],
+    'no memory'              => [ starve   => { STARVE => 'memory' } ],
+    'no memory from then on' => [ starve   => { STARVE => 'memory', STARVE_PERSIST => 1 } ],
+    'EMFILE'                 => [ starve   => { STARVE => 'descriptors' } ],
 );
 
 my $trial      = Reltool::Trial->new;
@@ -52,20 +53,25 @@ sub flaws_of_status {
       if $status && "$result->{stderr}$result->{stdout}" !~ /error: |warning: |skipped/i;
 
     # After a failed sync nobody knows what the disk holds.
-    return 'exit status 3, but not fenced' if $status == 3 && !$trial->is_fenced && $result->{stderr} !~ /could not fsync/;
+    return 'exit status 3, but not fenced'
+      if $status == 3 && !$trial->is_fenced && $result->{stderr} !~ /could not fsync/;
     return "exit status $status, but fenced" if $status % 2 == 0 && $trial->is_fenced;
-    return if $status != 1;
+    return                                   if $status != 1;
 
     my $now = $trial->state;
     return map { "exit status 1, but $_ changed" }
-      grep { m{^data/(?!postmaster)} && ($now->{$_} // q{}) ne ($start->{$_} // q{}) } keys %{ { %{$now}, %{$start} } };
+      grep     { m{^data/(?!postmaster)} && ($now->{$_} // q{}) ne ($start->{$_} // q{}) }
+      keys %{ { %{$now}, %{$start} } };
 }
 
 # Undo must work whenever the undo file did not itself fail, and resume always.
 sub flaws_of_run {
     my ($result) = @_;
     my @flaws = $trial->flaws_after_resume;
-    return @flaws if @flaws || $result->{stderr} =~ /undo|memory/ && $result->{exit} == 2 || !-e $trial->undo_file;
+    return @flaws
+      if @flaws
+      || $result->{stderr} =~ /undo|memory/ && $result->{exit} == 2
+      || !-e $trial->undo_file;
     return $trial->flaws_after_undo;
 }
 
@@ -74,12 +80,15 @@ sub fail_everywhere {
     for my $failure (sort keys %FAILURE) {
         $trial->restore($start);
         my (undef, $calls) = run_failing($command, $failure, 0);
-        my @chosen = grep { defined } (shuffle 1 .. $calls)[ 0 .. (thorough() ? $calls : $SAMPLE) - 1 ];
-        my @flaws  = @chosen ? () : 'no call was seen';
+        my @chosen =
+          grep { defined } (shuffle 1 .. $calls)[ 0 .. (thorough() ? $calls : $SAMPLE) - 1 ];
+        my @flaws = @chosen ? () : 'no call was seen';
         for my $n (sort { $a <=> $b } @chosen) {
             $trial->restore($start);
             my ($result) = run_failing($command, $failure, $n);
-            push @flaws, map { "call $n: $_; it said: " . ($result->{stderr} =~ s/.*kept in memory.*\n//r) } flaws_of_status($result, $start, $failure), $verdict->($result);
+            push @flaws,
+              map { "call $n: $_; it said: " . ($result->{stderr} =~ s/.*kept in memory.*\n//r) }
+              flaws_of_status($result, $start, $failure), $verdict->($result);
         }
         no_flaws(\@flaws, "$command->[0], $failure: " . @chosen . " of $calls calls");
     }
@@ -96,7 +105,7 @@ fail_everywhere([qw(resume -j1)], $interrupted, \&flaws_of_run);
 fail_everywhere(\@undo,           $finished,    sub { $trial->flaws_after_undo });
 if (thorough()) {
     fail_everywhere([qw(truncate -j1 -t hollow --wal=skip)], {}, \&flaws_of_run);
-    fail_everywhere(\@undo, $interrupted, sub { $trial->flaws_after_undo });
+    fail_everywhere(\@undo, $interrupted,                        sub { $trial->flaws_after_undo });
 }
 
 done_testing();

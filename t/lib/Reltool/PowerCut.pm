@@ -15,7 +15,7 @@ use Exporter        qw(import);
 use File::Basename  qw(dirname);
 use List::Util      qw(min);
 use Reltool::System qw(scratch_dir read_file write_file);
-use Reltool::Trial qw(preload);
+use Reltool::Trial  qw(preload);
 
 our @EXPORT_OK = qw(recorded state_after_cut);
 
@@ -89,16 +89,16 @@ sub _write {
 
 sub _apply {
     my ($disk, $change, $keeps) = @_;
-    my ($kind, $path, $file) = @{$change}{qw(kind path file)};
+    my ($kind, $path,   $file)  = @{$change}{qw(kind path file)};
     my $content = \$disk->{files}{$file};
-    return _write($content, $change, $keeps)                  if $kind eq 'write';
+    return _write($content, $change, $keeps)                      if $kind eq 'write';
     return _grow($content, $change->{offset} + $change->{length}) if $kind eq 'allocate';
     if ($kind eq 'truncate') {
         _grow($content, $change->{offset});
         ${$content} = substr ${$content}, 0, $change->{offset};
         return;
     }
-    $disk->{names}{$path}                 = $kind eq 'create' ? $file : undef;
+    $disk->{names}{$path} = $kind eq 'create' ? $file : undef;
     $disk->{names}{ $change->{new_path} } = $file if $kind eq 'rename';
     return;
 }
@@ -106,17 +106,29 @@ sub _apply {
 # Each kind of cut makes a function that decides the fate of an unsynced change: 0 if it is lost, 1
 # if it is kept, or a function that says for each of its sectors whether that is kept.
 my %FATE = (
-    kept      => sub { sub { 1 } },
-    lost      => sub { sub { 0 } },
-    reordered => sub { sub { int rand 2 } },
-    newest    => sub { my ($newest) = @_; sub { $_[0] == $newest } },
-    torn      => sub {
+    kept => sub {
+        sub { 1 }
+    },
+    lost => sub {
+        sub { 0 }
+    },
+    reordered => sub {
+        sub { int rand 2 }
+    },
+    newest => sub {
+        my ($newest) = @_;
+        sub { $_[0] == $newest }
+    },
+    torn => sub {
         sub {
             my $share = rand;
             $_[0]{kind} eq 'write' ? sub { rand() < $share } : int rand 2;
         }
     },
-    by_file => sub { my %kept; sub { $kept{ $_[0]{path} } //= int rand 2 } },
+    by_file => sub {
+        my %kept;
+        sub { $kept{ $_[0]{path} } //= int rand 2 }
+    },
 );
 
 # The state of a Reltool::Tree after these events and a cut of that kind. They began in the state
@@ -127,8 +139,8 @@ sub state_after_cut {
     my $fate    = $FATE{$kind}->($changes[-1]);
     my %disk;
     for my $path (grep { $_ ne q{} } map { @{$_}{qw(path new_path)} } @changes) {
-        $disk{files}{$path} = exists $start->{$path} ? $start->{$path} : $tree->first->{$path};
-        $disk{names}{$path} = defined $disk{files}{$path} ? $path      : undef;
+        $disk{files}{$path} = exists $start->{$path}      ? $start->{$path} : $tree->first->{$path};
+        $disk{names}{$path} = defined $disk{files}{$path} ? $path           : undef;
     }
     $disk{files}{ $_->{file} } //= q{} for @changes;
     for my $change (@changes) {

@@ -8,8 +8,8 @@ use strict;
 use warnings;
 
 use Carp            qw(croak);
-use Digest::MD5 qw(md5_hex);
-use Exporter qw(import);
+use Digest::MD5     qw(md5_hex);
+use Exporter        qw(import);
 use Reltool::System qw(read_file write_file);
 
 our @EXPORT_OK = qw(digest);
@@ -37,7 +37,7 @@ sub digest {
 sub new {
     my ($class, $root) = @_;
     my $self = bless { root => $root, first => {}, inodes => {} }, $class;
-    $self->{first} = $self->state;
+    $self->{first}     = $self->state;
     $self->{modes}{$_} = (stat "$root/$_")[2] for keys %{ $self->{first} };
     $self->_mark($_) for keys %{ $self->{first} };
     return $self;
@@ -74,10 +74,13 @@ sub _suspects {
 
 # With a pattern, of the files that match it.
 sub state {    ## no critic (ProhibitBuiltinHomonyms)
-    my ($self, $pattern) = @_;
-    my ($touched, $gone) = map { [ grep { !$pattern || /$pattern/ } @{$_} ] } $self->_suspects;
+    my ($self,    $pattern) = @_;
+    my ($touched, $gone)    = map {
+        [ grep { !$pattern || /$pattern/ } @{$_} ]
+    } $self->_suspects;
     return $self->differences(
-        { (map { $_ => undef } @{$gone}), map { $_ => read_file("$self->{root}/$_") } @{$touched} });
+        { (map { $_ => undef } @{$gone}), map { $_ => read_file("$self->{root}/$_") } @{$touched} }
+    );
 }
 
 # Makes a state of any map from paths to contents.

@@ -13,8 +13,8 @@ use Exporter    qw(import);
 use Reltool::Cluster;
 use Reltool::Judge  qw(snapshot judge);
 use Reltool::System qw(checkout make_dir read_file write_file run_command);
-use Reltool::Tree qw(digest);
-use Test::More ();
+use Reltool::Tree   qw(digest);
+use Test::More      ();
 
 our @EXPORT_OK = qw(thorough no_flaws preload);
 
@@ -66,11 +66,11 @@ sub new {
     unlink $cluster->log_file;
     make_dir($self->elsewhere);
     my $control = $cluster->controldata;
-    $self->{start} = $control->{'Latest checkpoint location'};
-    $self->{segment} = $control->{q{Latest checkpoint's REDO WAL file}};
+    $self->{start}      = $control->{'Latest checkpoint location'};
+    $self->{segment}    = $control->{q{Latest checkpoint's REDO WAL file}};
     $self->{is_minimal} = $control->{'wal_level setting'} eq 'minimal';
-    $self->{before} = snapshot($cluster, tables => [qw(t hollow)]);
-    $self->{tree}   = Reltool::Tree->new($cluster->dir);
+    $self->{before}     = snapshot($cluster, tables => [qw(t hollow)]);
+    $self->{tree}       = Reltool::Tree->new($cluster->dir);
     return $self;
 }
 
@@ -78,8 +78,8 @@ sub cluster   { my ($self) = @_; return $self->{cluster} }
 sub tree      { my ($self) = @_; return $self->{tree} }
 sub elsewhere { my ($self) = @_; return $self->{cluster}->dir . '/elsewhere' }
 sub undo_file { my ($self) = @_; return $self->elsewhere . '/undo' }
-sub state     { my ($self) = @_; return $self->{tree}->state }  ## no critic (ProhibitBuiltinHomonyms)
-sub restore   { my ($self, $state) = @_; $self->{tree}->restore($state); return $self }
+sub state   { my ($self) = @_; return $self->{tree}->state }  ## no critic (ProhibitBuiltinHomonyms)
+sub restore { my ($self, $state) = @_; $self->{tree}->restore($state); return $self }
 
 # Like the cluster's reltool(). Syncs are only pretended, since no test here loses the kernel's cache.
 sub run {
@@ -94,6 +94,13 @@ sub changed {
     my ($self) = @_;
     my @names = sort keys %{ $self->{tree}->state(qr{^data/}) };
     return @names;
+}
+
+# Returns how many there were.
+sub remove_spare_segments {
+    my ($self) = @_;
+    my $wal = $self->{cluster}->path('pg_wal');
+    return unlink grep { $_ gt "$wal/$self->{segment}" } glob "$wal/0*";
 }
 
 sub is_fenced {
@@ -131,8 +138,13 @@ sub _wal_records {
     my ($self, $state) = @_;
     my $cluster = $self->{cluster};
     my $dump    = sub {
-        run_command([ $cluster->bin('pg_waldump'), '-s', $self->{start}, $cluster->path("pg_wal/$self->{segment}"), (glob $cluster->path('pg_wal/0*'))[-1] ])
-          ->{stdout} =~ s/\d{4}-\d\d-\d\d [\d:.]+//gr;
+        run_command(
+            [
+                $cluster->bin('pg_waldump'), '-s',
+                $self->{start},              $cluster->path("pg_wal/$self->{segment}"),
+                (glob $cluster->path('pg_wal/0*'))[-1]
+            ]
+        )->{stdout} =~ s/\d{4}-\d\d-\d\d [\d:.]+//gr;
     };
     return ($self->_once('wal ' . digest($state, qr{^data/pg_wal/\w+$}), $dump))[0];
 }
@@ -159,7 +171,8 @@ sub _replay_flaws {
       || !$cluster->wait_for_recovery;
     $cluster->stop;
     my $got = $self->_masked_pages;
-    return map { "replay gives other pages of $_" } grep { $got->{$_} ne $wanted->{$_} } keys %{$got};
+    return
+      map { "replay gives other pages of $_" } grep { $got->{$_} ne $wanted->{$_} } keys %{$got};
 }
 
 sub _wal_flaws {
@@ -172,10 +185,10 @@ sub _wal_flaws {
     my $lsn     = sprintf '%X/%08X', $high, $low;
     return "the WAL does not end with the checkpoint at $lsn"
       if $records !~ /lsn: $lsn,.*CHECKPOINT_SHUTDOWN.*\n\z/;
-    return if !grep { m{^data/base/.*\d$} } keys %{$state};
+    return                                          if !grep { m{^data/base/.*\d$} } keys %{$state};
     return 'pages changed without a new checkpoint' if $records =~ tr/\n// == 1;
     return                                          if $records =~ /^rmgr: Storage .*UNKNOWN/m;
-    return if $self->{is_minimal};
+    return                                          if $self->{is_minimal};
     return $self->_with_server("replay $pages " . md5_hex($records),
         sub { $self->_replay_flaws($state) });
 }
@@ -184,15 +197,14 @@ sub _wal_flaws {
 sub flaws {
     my ($self) = @_;
     my $state = $self->state;
-    return 'the cluster is fenced'  if $self->is_fenced;
+    return 'the cluster is fenced'   if $self->is_fenced;
     return 'a PID file is left over' if exists $state->{'data/postmaster.pid'};
 
     my $pages = digest($state, qr{^data/(?:base/|global/\d)});
     return (
         $self->_wal_flaws($state, $pages),
         $self->_with_server(
-            "judge $pages",
-            sub { judge($self->{cluster}, $self->{before}, in_place => 1) }
+            "judge $pages", sub { judge($self->{cluster}, $self->{before}, in_place => 1) }
         )
     );
 }
@@ -239,11 +251,11 @@ sub flaws_after_undo {
 # Runs the command from the state $start once for each n, with shim settings that the code makes of
 # n, until one is not hit. Returns the flaws that the verdict finds, and how many runs were hit.
 sub at_every_call {
-    my ($self, %loop) = @_;
-    my ($n, @flaws) = (0);
+    my ($self, %loop)  = @_;
+    my ($n,    @flaws) = (0);
     while (1) {
-        my $shim = $loop{shim}->(++$n);
- my $result = $self->restore($loop{start})->run(@{ $loop{command} }, { shim => $shim });
+        my $shim   = $loop{shim}->(++$n);
+        my $result = $self->restore($loop{start})->run(@{ $loop{command} }, { shim => $shim });
         my $hit    = $result->{hit} or last;
         my $where  = "$hit->{kind} $n (" . ($hit->{path} =~ s{.*/data/}{}r) . ')';
         push @flaws, map { "$where: $_" } $loop{verdict}->($result);
