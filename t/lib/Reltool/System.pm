@@ -279,6 +279,9 @@ sub start_daemon {
             open STDIN,  '<',  File::Spec->devnull or croak "stdin: $!";
             open STDOUT, '>>', $log                or croak "$log: $!";
             open STDERR, '>&', \*STDOUT            or croak "stderr: $!";
+
+            # The pipes of other children must close when the test closes them.
+            POSIX::close($_) for grep { $_ > 2 } map { basename($_) } glob '/proc/self/fd/*';
             _prepare_child(\%options);
             exec { $command->[0] } @{$command} or croak "exec $command->[0]: $!";
         } or print {*STDERR} $@;
