@@ -34,7 +34,8 @@ sub race {
             push @{ $times[$i] }, time - $started if $run > 0;
         }
     }
-    printf "  %-32s %.3f s (%.3f-%.3f)\n", $pairs[ 2 * $_ ], median(@{ $times[$_] }), min(@{ $times[$_] }), max(@{ $times[$_] })
+    printf "  %-32s %.3f s (%.3f-%.3f)\n", $pairs[ 2 * $_ ], median(@{ $times[$_] }),
+      min(@{ $times[$_] }), max(@{ $times[$_] })
       for 0 .. $#times;
     return map { median(@{$_}) } @times;
 }
@@ -52,8 +53,9 @@ sub quietly {
 
 # Empty tables, since only their number matters. Every fourth has an index.
 sub many_files {
-    my $cluster = Reltool::Cluster->new(conf => { shared_buffers => '256MB', max_wal_size => '128MB' })->start;
-    my $tables  = int($size * 4 / 5);
+    my $cluster =
+      Reltool::Cluster->new(conf => { shared_buffers => '256MB', max_wal_size => '128MB' })->start;
+    my $tables = int($size * 4 / 5);
     $cluster->psql(<<~"SQL", timeout => 3600);
         DO \$\$ BEGIN
             FOR n IN 1 .. $tables LOOP
@@ -62,26 +64,32 @@ sub many_files {
             END LOOP;
         END \$\$
         SQL
-    my $expected = $cluster->psql(q{SELECT count(*) FROM pg_class WHERE relname LIKE 'table\_%' AND oid >= 16384});
-    my @command  = inspect_command($cluster->stop);
-    my $listed   = () = run_or_die([ @command, '--format=csv' ]) =~ /^postgres,public,table_/mg;
+    my $expected = $cluster->psql(
+        q{SELECT count(*) FROM pg_class WHERE relname LIKE 'table\_%' AND oid >= 16384});
+    my @command = inspect_command($cluster->stop);
+    my $listed  = () = run_or_die([ @command, '--format=csv' ]) =~ /^postgres,public,table_/mg;
     die "inspect listed $listed relations of $expected\n" if $listed != $expected;
 
-    printf "PostgreSQL %d, %d relations; median (least-most) of %d runs\n", $cluster->major, $expected, $runs;
+    printf "PostgreSQL %d, %d relations; median (least-most) of %d runs\n", $cluster->major,
+      $expected, $runs;
     my ($du, $text) = race(
         'du -s'                 => quietly('du', '-s', $cluster->datadir),
         'inspect'               => quietly(@command),
         'inspect -j1'           => quietly(@command, '-j1'),
         'inspect --format=json' => quietly(@command, '--format=json'),
     );
-    my ($kilobytes) = run_command([ qw(time -f %M), @command ])->{stderr} =~ /(\d+)$/ or die "GNU time is needed\n";
-    printf "  inspect takes %.2f times as long as du (goal: under 2), in %.0f MB (goal: under 100)\n", $text / $du, $kilobytes / 1024;
+    my ($kilobytes) = run_command([ qw(time -f %M), @command ])->{stderr} =~ /(\d+)$/
+      or die "GNU time is needed\n";
+    printf
+      "  inspect takes %.2f times as long as du (goal: under 2), in %.0f MB (goal: under 100)\n",
+      $text / $du, $kilobytes / 1024;
     return;
 }
 
 # The rows of bench.sql, a third of them dead, with no index, since pgstattuple would read none.
 sub one_table {
-    my $cluster = Reltool::Cluster->new(conf => { shared_buffers => '128MB', max_wal_size => '128MB' })->start;
+    my $cluster =
+      Reltool::Cluster->new(conf => { shared_buffers => '128MB', max_wal_size => '128MB' })->start;
     $cluster->psql(<<~"SQL", timeout => 3600);
         CREATE EXTENSION pgstattuple;
         CREATE UNLOGGED TABLE accounts (aid int NOT NULL, bid int, abalance int, filler char(84));
@@ -90,13 +98,16 @@ sub one_table {
         SQL
     my $query    = q{SELECT tuple_count, dead_tuple_count, free_space FROM pgstattuple('accounts')};
     my $expected = $cluster->psql($query);
-    my $ours = relation_in($cluster->stop->reltool_json(qw(inspect --scan -t accounts)), 'accounts');
-    die "inspect and pgstattuple disagree\n" if $expected ne join q{|}, @{$ours}{qw(live_tuples dead_tuples free_bytes)};
+    my $ours =
+      relation_in($cluster->stop->reltool_json(qw(inspect --scan -t accounts)), 'accounts');
+    die "inspect and pgstattuple disagree\n"
+      if $expected ne join q{|}, @{$ours}{qw(live_tuples dead_tuples free_bytes)};
 
     my $session = $cluster->start->session;
     my @command = inspect_command($cluster, qw(--scan -t accounts));
     run_or_die([ 'sync', $cluster->relation_path('accounts') ]);
-    printf "PostgreSQL %d, %d rows in %.0f MB; median (least-most) of %d runs\n", $cluster->major, $size, $ours->{bytes} / 2**20, $runs;
+    printf "PostgreSQL %d, %d rows in %.0f MB; median (least-most) of %d runs\n", $cluster->major,
+      $size, $ours->{bytes} / 2**20, $runs;
     my ($server, $tool) = race(
         'pgstattuple'        => sub { $session->query($query) },
         'inspect --scan'     => quietly(@command),

@@ -9,7 +9,7 @@ use POSIX ();
 use Reltool::Test;
 use Test::More;
 
-my $probe = stage($ENV{RELTOOL_SETTING_PROBE} // checkout() . '/.build/default/t/probe/setting');
+my $probe   = stage($ENV{RELTOOL_SETTING_PROBE} // checkout() . '/.build/default/t/probe/setting');
 my $cluster = Reltool::Cluster->new;
 my $data    = $cluster->datadir;
 my $usual   = read_file("$data/postgresql.conf");
@@ -41,19 +41,31 @@ sub agrees {
 
 subtest 'syntax' => sub {
     my $accepted = grep { agrees('text:log_directory', $_) } (
-        "log_directory = 'a b'\n",           "LOG_Directory='a'",
-        "log_directory 'a' # 'b'\r\n",       "\tlog_directory\t=\tbare/word-1.x:y\r\n",
-        "log_directory = 'it''s \\'x\\' #'", "log_directory = 'a\\tb\\101\\\\\\q'",
+        "log_directory = 'a b'\n",
+        "LOG_Directory='a'",
+        "log_directory 'a' # 'b'\r\n",
+        "\tlog_directory\t=\tbare/word-1.x:y\r\n",
+        "log_directory = 'it''s \\'x\\' #'",
+        "log_directory = 'a\\tb\\101\\\\\\q'",
         "log_directory = a\nlog_directory = b\n#log_directory = c\n",
-        "log_directory = 'caf\xC3\xA9'",     "log_directory = caf\xE9",
-        'log_directory = 12ab',              'log_directory = -1.5e3',
-        'log_directory = a.b',               'log_directory = a.b.c',
-        'log_directory = /var/log',          'log_directory = "a"',
-        "log_directory = 'a",                "log_directory = 'a' 'b'",
-        "log_directory = 'a\nb'",            'log_directory =',
-        'log_directory == a',                "log_directory = a;\n",
-        "log_directory = a\n\xEF\xBB\xBF\n", "log_directory = a\n\0\0\0",
-        "log_directory = a\rport = 1\r",     "my.own = 1\nlog_directory = a",
+        "log_directory = 'caf\xC3\xA9'",
+        "log_directory = caf\xE9",
+        'log_directory = 12ab',
+        'log_directory = -1.5e3',
+        'log_directory = a.b',
+        'log_directory = a.b.c',
+        'log_directory = /var/log',
+        'log_directory = "a"',
+        "log_directory = 'a",
+        "log_directory = 'a' 'b'",
+        "log_directory = 'a\nb'",
+        'log_directory =',
+        'log_directory == a',
+        "log_directory = a;\n",
+        "log_directory = a\n\xEF\xBB\xBF\n",
+        "log_directory = a\n\0\0\0",
+        "log_directory = a\rport = 1\r",
+        "my.own = 1\nlog_directory = a",
     );
     is($accepted, 13, 'some of these are valid, and some are not');
 };
@@ -62,14 +74,15 @@ subtest 'values' => sub {
     agrees('kB:work_mem', "work_mem = $_")
       for qw(100 0100 0x100 +100 1MB 1mb 1M 1.5MB '1.5MB' '1e3' 100.5 101.5 '0.1GB' 3TB 70000B),
       q{' 2 GB '}, q{''}, q{'1MB x'}, q{'nan'};
-    agrees('8kB:temp_buffers',            "temp_buffers = $_")               for qw(1000 1001kB 1GB);
-    agrees('MB:max_wal_size',             "max_wal_size = $_")               for qw(1000 '1.3GB' 99000kB);
-    agrees('ms:lock_timeout',             "lock_timeout = $_")               for qw(1d '1.5min' 2500us 1MB);
-    agrees('s:archive_timeout',           "archive_timeout = $_")            for qw(1h 1500ms '0.01h');
-    agrees('int:max_files_per_process',   "max_files_per_process = $_")      for qw(100 100kB);
-    agrees('kB:temp_file_limit',          'temp_file_limit = -1');
-    agrees('bool:logging_collector',      "logging_collector = $_")          for qw(ON of o T ye n 1 0 2 '' truer);
-    agrees('mode:archive_mode',           "archive_mode = $_")               for qw(Always TRUE no 1 t al);
+    agrees('8kB:temp_buffers',          "temp_buffers = $_")    for qw(1000 1001kB 1GB);
+    agrees('MB:max_wal_size',           "max_wal_size = $_")    for qw(1000 '1.3GB' 99000kB);
+    agrees('ms:lock_timeout',           "lock_timeout = $_")    for qw(1d '1.5min' 2500us 1MB);
+    agrees('s:archive_timeout',         "archive_timeout = $_") for qw(1h 1500ms '0.01h');
+    agrees('int:max_files_per_process', "max_files_per_process = $_") for qw(100 100kB);
+    agrees('kB:temp_file_limit',        'temp_file_limit = -1');
+    agrees('bool:logging_collector',    "logging_collector = $_")
+      for qw(ON of o T ye n 1 0 2 '' truer);
+    agrees('mode:archive_mode', "archive_mode = $_") for qw(Always TRUE no 1 t al);
 };
 
 subtest 'includes' => sub {
@@ -100,14 +113,14 @@ subtest 'unknown is not the same as not set' => sub {
     write_file("$data/postgresql.conf", $usual);
     is(ours('mode:archive_mode'), 'not set|off', 'in a whole configuration');
 
-    my $file = "$data/postgresql.conf";
+    my $file     = "$data/postgresql.conf";
     my %troubles = (
         'is empty'           => sub { write_file($file, q{}) },
         'No such file'       => sub { },
         'Permission denied'  => sub { chmod 0, write_file($file, $usual) },
         'not a regular file' => sub { POSIX::mkfifo($file, oct 666) },
         'too large'          => sub { truncate write_file($file, $usual), 2**40 },
-        'more than 1000' => sub {
+        'more than 1000'     => sub {
             write_file($file,             "include 'wide.conf'\n" x 100);
             write_file("$data/wide.conf", "include 'level11.conf'\n" x 100);
         },
@@ -142,7 +155,9 @@ subtest 'the command line of the last start' => sub {
     my $expected = view_of_server(
         [
             '-D', $data, qw(-B 200 --archive-mode=on -cwork_mem=1MB -FN 21 -c WORK_MEM=2MB),
-            '-c', 'archive_command=true "%p" a=b', '--log_directory=two words'
+            '-c',
+            'archive_command=true "%p" a=b',
+            '--log_directory=two words'
         ],
         @settings
     );
@@ -155,7 +170,7 @@ subtest 'Debian\'s layout' => sub {
     my $config = make_dir("$root/etc/postgresql/99/main");
     $data = make_dir("$root/var/lib/postgresql/99") . '/main';
     copy_tree($cluster->datadir, $data);
-    copy_tree("$data/$_", $config) for qw(postgresql.conf pg_hba.conf pg_ident.conf);
+    copy_tree("$data/$_",        $config) for qw(postgresql.conf pg_hba.conf pg_ident.conf);
     unlink "$data/postgresql.conf";
     append_file("$config/postgresql.conf", "data_directory = '$data'\ninclude 'own.conf'\n");
     write_file("$config/own.conf",           "work_mem = 3MB\n");
@@ -165,25 +180,36 @@ subtest 'Debian\'s layout' => sub {
         my ($directory, $name) = @_;
         is_deeply(
             read_settings($directory, 'kB:work_mem'),
-            { data => $data, config => "$config/postgresql.conf", problem => q{}, values => ['set|3072'] },
+            {
+                data    => $data,
+                config  => "$config/postgresql.conf",
+                problem => q{},
+                values  => ['set|3072']
+            },
             $name
         );
     };
     unlink "$data/postmaster.opts";
     $found->($config, 'from the configuration directory');
     $found->($data,   'from the data directory, by its path alone');
-    is(reltool('inspect', '--format=json', $_)->{json}{cluster}{path}, $data, 'inspect works from either')
+    is(reltool('inspect', '--format=json', $_)->{json}{cluster}{path},
+        $data, 'inspect works from either')
       for $config, $data;
 
     rename $config, "$root/elsewhere" or BAIL_OUT("rename: $!");
     $config = "$root/elsewhere";
-    for my $start ([ '-D', $config ], [ '-D', $data, '-c', "config_file=$config/postgresql.conf" ]) {
+    for my $start ([ '-D', $config ], [ '-D', $data, '-c', "config_file=$config/postgresql.conf" ])
+    {
         is_deeply(view_of_server($start, 'kB:work_mem'), ['set|3072'], 'the server starts');
         $found->($data, 'by postmaster.opts');
     }
 
     copy_tree($data, "$root/copy");
-    like(read_settings("$root/copy")->{problem}, qr/No such file/, 'a copy does not take the original\'s');
+    like(
+        read_settings("$root/copy")->{problem},
+        qr/No such file/,
+        'a copy does not take the original\'s'
+    );
     copy_tree("$config/postgresql.conf", "$root/copy");
     is(read_settings("$root/copy")->{data}, "$root/copy", 'nor is it led to the original');
 };

@@ -72,9 +72,16 @@ sub scanned { my ($name) = @_; return relation_in($scan, $name) }
 
 is_deeply([ map { $_->{name} } grep { sum0(@{$_}{@BYTES}) != $_->{forks}{main} } @relations ],
     [], 'the four parts add up to each main fork');
-is_deeply([ map { $_->{name} } grep { sum0(values %{ $_->{overhead} }) != $_->{overhead_bytes} } @relations ],
-    [], 'and all the overhead is explained');
-is_deeply($cluster->reltool_json(qw(inspect --scan -j1))->{json}{relations}, \@relations, 'one worker finds the same');
+is_deeply(
+    [
+        map  { $_->{name} }
+        grep { sum0(values %{ $_->{overhead} }) != $_->{overhead_bytes} } @relations
+    ],
+    [],
+    'and all the overhead is explained'
+);
+is_deeply($cluster->reltool_json(qw(inspect --scan -j1))->{json}{relations},
+    \@relations, 'one worker finds the same');
 
 my $server = $cluster->copy->start;
 subtest 'against pgstattuple' => sub {
@@ -93,9 +100,11 @@ subtest 'against pgstattuple' => sub {
             SQL
         for my $row (split /\n/, $rows) {
             my ($path, $counts, $density) = split /\|/, $row;
-            $theirs{$path}  = $counts;
-            $ours{$path}    = join q{ }, @{ $by_path{$path} }{qw(live_tuples dead_tuples live_bytes dead_bytes free_bytes)};
-            $density{$path} = abs($density - $by_path{$path}{leaf_density}) if $density && $density ne 'NaN';
+            $theirs{$path} = $counts;
+            $ours{$path}   = join q{ },
+              @{ $by_path{$path} }{qw(live_tuples dead_tuples live_bytes dead_bytes free_bytes)};
+            $density{$path} = abs($density - $by_path{$path}{leaf_density})
+              if $density && $density ne 'NaN';
         }
     }
     cmp_ok(scalar keys %theirs, '>', 45, 'many tables and indexes');
@@ -109,81 +118,173 @@ subtest 'against the dry runs' => sub {
     for my $command (qw(truncate vacuum)) {
         my $dry = $cluster->reltool_json($command, '--dry-run')->{json};
         is_deeply(
-            { map { $_->{path} => $_->{reclaimable}{$command} } grep { $_->{reclaimable}{$command} } @relations },
-            { map { $_->{path} => $_->{bytes_before} - $_->{bytes_after} } grep { $_->{bytes_before} != $_->{bytes_after} } @{ $dry->{relations} } },
+            {
+                map  { $_->{path} => $_->{reclaimable}{$command} }
+                grep { $_->{reclaimable}{$command} } @relations
+            },
+            {
+                map    { $_->{path} => $_->{bytes_before} - $_->{bytes_after} }
+                  grep { $_->{bytes_before} != $_->{bytes_after} } @{ $dry->{relations} }
+            },
             "$command frees the same of each relation"
         );
         is($scan->{json}{reclaimable}{$command}, $dry->{bytes_freed}, 'and in all');
         my ($step) = grep { $_->{topic} eq $command } @{ $scan->{json}{advice} };
         is("$step->{bound} $step->{bytes}", "exact $dry->{bytes_freed}", 'as the advice says');
-        ($step) = grep { $_->{topic} eq $command } @{ $cluster->reltool_json(qw(inspect -t emptied))->{json}{advice} };
-        is("$step->{bound} $step->{bytes}", 'at least ' . scanned('emptied')->{reclaimable}{$command}, 'also without a scan');
+        ($step) = grep { $_->{topic} eq $command }
+          @{ $cluster->reltool_json(qw(inspect -t emptied))->{json}{advice} };
+        is(
+            "$step->{bound} $step->{bytes}",
+            'at least ' . scanned('emptied')->{reclaimable}{$command},
+            'also without a scan'
+        );
     }
     is(scanned('emptied')->{trailing_empty_blocks}, 13, 'empty blocks are counted');
-    is_deeply([ scanned('uncut')->{trailing_empty_blocks}, scanned('uncut')->{reclaimable}{truncate} ],
-        [ 13, 0 ], 'also where they may not be cut');
-    is_deeply([ @{ scanned($_) }{qw(held_by reclaimable)} ], [ 'slow', { truncate => 0, vacuum => 0, compact => 0 } ],
-        "a prepared transaction keeps $_ as it is") for qw(locked waiting);
-    is(relation_in($scan, 'slow', 'holders')->{tuples_kept}, 500, 'and is blamed for the dead rows');
+    is_deeply(
+        [ scanned('uncut')->{trailing_empty_blocks}, scanned('uncut')->{reclaimable}{truncate} ],
+        [ 13,                                        0 ],
+        'also where they may not be cut'
+    );
+    is_deeply(
+        [ @{ scanned($_) }{qw(held_by reclaimable)} ],
+        [ 'slow', { truncate => 0, vacuum => 0, compact => 0 } ],
+        "a prepared transaction keeps $_ as it is"
+    ) for qw(locked waiting);
+    is(relation_in($scan, 'slow', 'holders')->{tuples_kept}, 500,
+        'and is blamed for the dead rows');
+};
+
+subtest 'against the dry run of compact' => sub {
+    my $dry   = $cluster->reltool_json(qw(compact --dry-run -t *.*.*))->{json};
+    my @heaps = grep { $_->{kind} ne 'index' } @{ $dry->{relations} };
+    is_deeply(
+        {
+            map  { $_->{path} => $_->{reclaimable}{compact} }
+            grep { $_->{kind} ne 'index' && $_->{reclaimable}{compact} } @relations
+        },
+        {
+            map    { $_->{path} => $_->{bytes_before} - $_->{bytes_after} }
+              grep { $_->{bytes_before} != $_->{bytes_after} } @heaps
+        },
+        'each heap shrinks by the same'
+    );
+    my ($step) = grep { $_->{topic} eq 'compact' } @{ $scan->{json}{advice} };
+    my $freed = $cluster->reltool_json(qw(compact --dry-run --all))->{json}{bytes_freed};
+    like($step->{action}, qr/^pg_reltool compact --all /, 'it is advised');
+    cmp_ok(abs($step->{bytes} - $freed), '<', $freed / 20, "with $step->{bytes} bytes, for $freed");
 };
 
 subtest 'against VACUUM FULL' => sub {
-    my @tables = qw(wide emptied uncut indexed parted_rest toasted unlogged summary);
+    my @tables = qw(emptied uncut indexed parted_rest toasted unlogged summary);
     my $size   = sub { $server->psql("SELECT pg_relation_size($_[0])") };
     my $packed = sub { $_[0]{forks}{main} - $_[0]{reclaimable}{compact} };
-    my ($step) = grep { $_->{topic} eq 'rewrite' } @{ $scan->{json}{advice} };
-    is($step->{action}, 'VACUUM FULL public.wide;', 'the advice names the most bloated table');
 
-    $server->psql($step->{action} . 'VACUUM FULL overfull, ' . join ', ', @tables[ 1 .. $#tables ]);
+    $server->psql('VACUUM FULL wide, overfull, ' . join ', ', @tables);
     is($packed->(scanned($_)), $size->("'$_'"), "$_ packs to the same size") for @tables;
+
+    # The server puts a HOT-updated row where its newest version is, and not where its root is.
+    cmp_ok(abs($packed->(scanned('wide')) - $size->(q{'wide'})),
+        '<=', $BLOCK, 'or nearly, after updates');
     my ($toast) = grep { $_->{kind} eq 'toast' && $_->{parent} eq 'toasted' } @relations;
-    is($packed->($toast), $size->(q{reltoastrelid) FROM pg_class WHERE (relname = 'toasted'}), 'and so does a TOAST table');
+    is(
+        $packed->($toast),
+        $size->(q{reltoastrelid) FROM pg_class WHERE (relname = 'toasted'}),
+        'and so does a TOAST table'
+    );
     for my $index (qw(wide_pkey wide_kind_idx wide_pad_idx)) {
         my ($ours, $theirs) = ($packed->(scanned($index)), $size->("'$index'"));
-        cmp_ok(abs($ours - $theirs), '<=', max(2 * $BLOCK, $theirs / 10), "$index is estimated as $ours, for $theirs");
+        cmp_ok(
+            abs($ours - $theirs),
+            '<=',
+            max(2 * $BLOCK, $theirs / 10),
+            "$index is estimated as $ours, for $theirs"
+        );
     }
-    cmp_ok($size->(q{'overfull'}), '>', scanned('overfull')->{forks}{main}, 'where the server would grow a table');
+    cmp_ok(
+        $size->(q{'overfull'}),
+        '>',
+        scanned('overfull')->{forks}{main},
+        'where the server would grow a table'
+    );
     is(scanned('overfull')->{reclaimable}{compact}, 0, 'no row goes to a later block');
 };
 $server->destroy;
 
 subtest 'the map' => sub {
-    my $cells = relation_in($cluster->reltool_json(qw(inspect --map -t emptied)), 'emptied')->{map}{cells};
-    is($cells, '#' x 13 . '+' . 'x' x 13 . '.' x 13, 'shows live, dead and empty blocks where they are');
+    my $cells =
+      relation_in($cluster->reltool_json(qw(inspect --map -t emptied)), 'emptied')->{map}{cells};
+    is(
+        $cells,
+        '#' x 13 . '+' . 'x' x 13 . '.' x 13,
+        'shows live, dead and empty blocks where they are'
+    );
 
     my $plain = $cluster->reltool(qw(inspect --map -t emptied))->{stdout};
     like($plain, qr/^ +0  \Q$cells\E$/m, 'as text');
     unlike($plain, qr/[^ -~\n]/, 'in plain ASCII');
-    my $colored = $cluster->reltool(qw(inspect --map -t emptied), { env => { PG_COLOR => 'always' } })->{stdout};
+    my $colored =
+      $cluster->reltool(qw(inspect --map -t emptied), { env => { PG_COLOR => 'always' } })
+      ->{stdout};
     like($colored, qr/\e\[31mx{13}\e\[0m/, 'or in colour');
     is($colored =~ s/\e\[[\d;]*m//gr, $plain, 'which changes nothing else');
 
-    like($cluster->reltool(qw(inspect --map))->{stdout}, qr/^postgres\.public\.wide: .* blocks/m, 'by default, of the largest table');
-    like(relation_in($cluster->reltool_json(qw(inspect --map -t wide_pkey)), 'wide_pkey')->{map}{cells}, qr/^=[#+]/, 'or of an index');
+    like(
+        $cluster->reltool(qw(inspect --map))->{stdout},
+        qr/^postgres\.public\.wide: .* blocks/m,
+        'by default, of the largest table'
+    );
+    like(
+        relation_in($cluster->reltool_json(qw(inspect --map -t wide_pkey)), 'wide_pkey')
+          ->{map}{cells},
+        qr/^=[#+]/,
+        'or of an index'
+    );
 
     append_file($file{extended}, "\0" x (2046 * $BLOCK));
-    is_deeply(relation_in($cluster->reltool_json(qw(inspect --map -t extended)), 'extended')->{map},
-        { blocks_per_cell => 3, cells => '+' . '.' x 683 }, 'a large one has several blocks to a cell');
+    is_deeply(
+        relation_in($cluster->reltool_json(qw(inspect --map -t extended)), 'extended')->{map},
+        { blocks_per_cell => 3, cells => '+' . '.' x 683 },
+        'a large one has several blocks to a cell'
+    );
 };
 
 subtest 'damaged pages' => sub {
-    $cluster->patch_page($file{wide}, $_, sub { substr $_, 5000, 4, 'flip' }, checksum => 0) for 3, 400;
-    $cluster->patch_page($file{wide}, 7, sub { set_line_pointer(\$_, 1, offset => 8190, flags => 1, length => 90) });
-    $cluster->patch_page("$file{emptied}_fsm", 0, sub { substr $_, 5000, 4, 'flip' }, checksum => 0);
+    $cluster->patch_page($file{wide}, $_, sub { substr $_, 5000, 4, 'flip' }, checksum => 0)
+      for 3, 400;
+    $cluster->patch_page($file{wide}, 7,
+        sub { set_line_pointer(\$_, 1, offset => 8190, flags => 1, length => 90) });
+    $cluster->patch_page("$file{emptied}_fsm", 0, sub { substr $_, 5000, 4, 'flip' },
+        checksum => 0);
     my $result = $cluster->reltool_json(qw(inspect --scan --map -t wide -t emptied));
     my $wide   = relation_in($result, 'wide');
 
     exits($result, 0);
-    is("@{$wide}{qw(bad_checksums damaged_pages)} $wide->{overhead}{unreadable}", '2 3 ' . 3 * $BLOCK, 'are counted');
+    is(
+        "@{$wide}{qw(bad_checksums damaged_pages)} $wide->{overhead}{unreadable}",
+        '2 3 ' . 3 * $BLOCK,
+        'are counted'
+    );
     is(relation_in($result, 'emptied')->{bad_checksums}, 1, 'in the maps too');
-    is(sum0(@{$wide}{@BYTES}), $wide->{forks}{main}, 'the parts still add up');
-    like($result->{stderr}, qr/"wide" is damaged: .*\Q$wide->{path}\E.*block 3\b/, 'the first is named');
+    is(sum0(@{$wide}{@BYTES}), $wide->{forks}{main},        'the parts still add up');
+    like(
+        $result->{stderr},
+        qr/"wide" is damaged: .*\Q$wide->{path}\E.*block 3\b/,
+        'the first is named'
+    );
     like($wide->{map}{cells}, qr/^[#+]{3}![#+]{3}!/, 'and all are drawn');
-    is($wide->{reclaimable}{vacuum}, $cluster->reltool_json(qw(vacuum -n -t wide))->{json}{bytes_freed}, 'vacuum frees as much as is promised');
+    is(
+        $wide->{reclaimable}{vacuum},
+        $cluster->reltool_json(qw(vacuum -n -t wide))->{json}{bytes_freed},
+        'vacuum frees as much as is promised'
+    );
 
     $result = $cluster->reltool_json(qw(inspect --scan -j1 -t emptied),
         { shim => { calls => ['read'], path => "$file{emptied}\$", fail_at => 1, persist => 1 } });
-    is(relation_in($result, 'emptied')->{overhead}{unreadable}, -s $file{emptied}, 'what cannot be read is counted as that');
+    is(
+        relation_in($result, 'emptied')->{overhead}{unreadable},
+        -s $file{emptied},
+        'what cannot be read is counted as that'
+    );
     like($result->{stderr}, qr/Input\/output error|I\/O error/, 'with the reason');
 };
 

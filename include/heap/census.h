@@ -30,10 +30,11 @@ void census_begin(Census *census, const HeapRules *rules, Visibility *visibility
 
 /*
  * Fills in the summary's live and dead tuples and bytes, lines_in_use, tuples_left, tuples_kept and
- * lines_left. "lengths" has room for MAX_HEAP_LINES, and gets those of the tuples left. The page
- * and the errors are as for heap_page_plan().
+ * lines_left. "rows" has room for MAX_HEAP_LINES + 1. It gets the number of rows that stay, and
+ * then their lengths, in the order of the TIDs that indexes have for them. The page and the errors
+ * are as for heap_page_plan().
  */
 MUST_USE Status census_take_page(Census *census, BlockNumber block, const uint8_t *page,
-                                 PageSummary *summary, uint16_t *lengths);
+                                 PageSummary *summary, uint16_t *rows);
 
 #endif

@@ -4,7 +4,6 @@
 
 #include <stdatomic.h>
 
-#include "plan/packing.h"
 #include "plan/page_counts.h"
 #include "plan/usage.h"
 
@@ -41,6 +40,7 @@ struct RelationScan
     BlockNumber nblocks;
     BlockNumber trailing_empty_blocks; /* of a heap */
     Reclaimable reclaimable;
+    bool may_compact;     /* a heap, with its indexes */
     const Holder *holder; /* what keeps its dead rows or locks it, so that it cannot be compacted */
     const char *problem;  /* the first damage found, or NULL */
     BlockMap *map;        /* or NULL */
@@ -63,8 +63,7 @@ typedef struct ScanOptions
 MUST_USE Status scan_relations(const Cluster *cluster, const Transactions *transactions,
                                const ScanOptions *options, Usage *usage, Arena *arena);
 
-/* After a scan: of a ranked family, and of all of them. */
-Reclaimable family_reclaimable(const Family *family);
+/* Of all the ranked families, after a scan. */
 Reclaimable total_reclaimable(const Usage *usage);
 
 #endif

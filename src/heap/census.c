@@ -38,7 +38,7 @@ learn_fate(Census *census, const uint8_t *tuple, uint32_t *live)
 
 /* Live and dead tuples can alternate at random, so nothing here branches on which one is. */
 static bool
-count_simple_page(Census *census, const uint8_t *page, PageSummary *summary, uint16_t *lengths)
+count_simple_page(Census *census, const uint8_t *page, PageSummary *summary, uint16_t *rows)
 {
     OffsetNumber last = page_max_offset(page);
     uint32_t tuples = 0, bytes = 0, live = 0, live_bytes = 0;
@@ -70,12 +70,13 @@ count_simple_page(Census *census, const uint8_t *page, PageSummary *summary, uin
                 return false;
             *fate = (Fate){xids, flags, is_live};
         }
-        lengths[live] = line.length;
+        rows[1 + live] = line.length;
         tuples++;
         bytes += line.length;
         live += fate->live;
         live_bytes += fate->live * line.length;
     }
+    rows[0] = (uint16_t) live;
     summary->live_tuples = summary->tuples_left = live;
     summary->live_bytes = live_bytes;
     summary->dead_tuples = tuples - live;
@@ -86,19 +87,26 @@ count_simple_page(Census *census, const uint8_t *page, PageSummary *summary, uin
 
 Status
 census_take_page(Census *census, BlockNumber block, const uint8_t *page, PageSummary *summary,
-                 uint16_t *lengths)
+                 uint16_t *rows)
 {
     const Layout *layout = census->rules.layout;
     const PagePlan *plan = &census->plan;
 
     *summary = (PageSummary){0};
     TRY(heap_page_check(layout, page, &summary->lines_in_use));
-    if (!page_is_new(page) && count_simple_page(census, page, summary, lengths))
+    if (!page_is_new(page) && count_simple_page(census, page, summary, rows))
         return OK;
     TRY(heap_page_plan(&census->rules, census->visibility, block, page, &census->plan));
     *summary = plan->summary;
+    rows[0] = 0;
     for (OffsetNumber number = 1; summary->tuples_left > 0 && number <= plan->nlines; number++)
-        if (plan->lines[number].state == LP_NORMAL)
-            *lengths++ = page_line(page, number).length;
+    {
+        const LinePlan *root = &plan->lines[number];
+        LinePointer line = page_line(page, root->state == LP_REDIRECT ? root->redirect : number);
+
+        if (root->state == LP_REDIRECT ||
+            (root->state == LP_NORMAL && !tuple_is_heap_only(page + line.offset)))
+            rows[++rows[0]] = line.length;
+    }
     return OK;
 }

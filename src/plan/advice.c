@@ -4,17 +4,13 @@
 #include <stdio.h>
 
 #include "plan/cuts.h"
+#include "plan/packing.h"
 #include "plan/scan.h"
-#include "util/units.h"
 
 /* Half-way to the point where the server stops. */
 #define URGENT_AGE 1000000000
 
-/* VACUUM FULL is named for so many tables, if it frees this part of one that vacuum does not. */
-#define REWRITTEN_TABLES 3
-#define REWRITE_WORTH_PERCENT 10
-
-#define PLAIN_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
+#define PLAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_/.,-+:@"
 
 typedef struct Adviser
 {
@@ -50,17 +46,9 @@ quote(Arena *arena, const char *text, char mark, const char *escaped)
 static const char *
 shell_word(Arena *arena, const char *text)
 {
-    bool plain = *text && !text[strspn(text, PLAIN_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ/.,-+:@")];
+    bool plain = *text && !text[strspn(text, PLAIN_LETTERS)];
 
     return plain ? text : quote(arena, text, '\'', "'\\''");
-}
-
-static const char *
-sql_identifier(Arena *arena, const char *name, bool may_be_keyword)
-{
-    bool plain = !may_be_keyword && *name > '9' && !name[strspn(name, PLAIN_LETTERS)];
-
-    return plain ? name : quote(arena, name, '"', "\"\"");
 }
 
 static PRINTF_LIKE(3, 4) Status add_step(const Adviser *adviser, Step step, const char *format, ...)
@@ -208,16 +196,25 @@ probe_tails(const Survey *survey, Reclaimable *found)
     return OK;
 }
 
+/* NULL if our commands can be run as the cluster is. */
+static const char *
+shutdown_note(const Adviser *adviser)
+{
+    return survey_is_current(adviser->survey) && !adviser->input->server_running
+               ? NULL
+               : "after a clean shutdown";
+}
+
 static Status
 advise_on_tails(const Adviser *adviser)
 {
     const Survey *survey = adviser->survey;
-    bool current = survey_is_current(survey) && !adviser->input->server_running;
+    const char *note = shutdown_note(adviser);
     Step step = {.venue = VENUE_SHELL,
-                 .bound = !current                  ? BOUND_ABOUT
+                 .bound = note                      ? BOUND_ABOUT
                           : adviser->input->scanned ? BOUND_EXACT
                                                     : BOUND_AT_LEAST,
-                 .note = current ? NULL : "after a clean shutdown"};
+                 .note = note};
     Reclaimable found = {0};
 
     if (adviser->input->scanned)
@@ -234,53 +231,52 @@ advise_on_tails(const Adviser *adviser)
     return add_step(adviser, step, "pg_reltool vacuum %s", adviser->target);
 }
 
-static Status
-advise_rewrite(const Adviser *adviser, const Family *family)
+/* What compact would free of a family. It judges each heap, with its indexes, by itself. */
+static uint64_t
+compaction_gain(const Family *family, uint32_t block_size, bool named)
 {
-    const Relation *table = family->members->relation;
-    Step step = {.topic = "rewrite",
-                 .venue = VENUE_SQL,
-                 .bound = BOUND_ABOUT,
-                 .bytes = family_reclaimable(family).compact};
-    bool is_usual =
-        strcmp(table->schema, "public") == 0 || strcmp(table->schema, "pg_catalog") == 0;
-    const char *schema, *name;
+    uint64_t total = 0;
 
-    /* After a dot, even a keyword is taken as a name. */
-    TRY(GOT(schema = sql_identifier(adviser->arena, table->schema, !is_usual)));
-    TRY(GOT(name = sql_identifier(adviser->arena, table->name, false)));
-    TRY(GOT(step.note =
-                arena_printf(adviser->arena, "in database %s; needs %s free", table->database->name,
-                             size_text(family->bytes - step.bytes).text)));
-    return add_step(adviser, step, "VACUUM FULL %s.%s;", schema, name);
+    for (size_t first = 0, end; first < family->count; first = end)
+    {
+        const Relation *heap = family->members[first].relation;
+        uint64_t bytes = 0, gain = 0;
+
+        for (end = first;
+             end == first || (end < family->count && family->members[end].relation->kind == 'i');
+             end++)
+        {
+            bytes += family->members[end].forks[MAIN_FORK];
+            gain += family->members[end].scan->reclaimable.compact;
+        }
+        if (heap && !heap->excluded &&
+            (named || compaction_is_worthwhile(bytes / block_size, gain / block_size)))
+            total += gain;
+    }
+    return total;
 }
 
 static Status
-advise_on_bloat(const Adviser *adviser)
+advise_compaction(const Adviser *adviser)
 {
-    struct
-    {
-        const Family *family;
-        uint64_t gain;
-    } best[REWRITTEN_TABLES + 1] = {0};
+    const Survey *survey = adviser->survey;
+    Step step = {.topic = "compact",
+                 .venue = VENUE_SHELL,
+                 .bound = BOUND_ABOUT,
+                 .note = shutdown_note(adviser)};
+    bool includes = false, named = false;
 
-    vec_foreach (family, &adviser->survey->usage.ranking)
+    vec_foreach (pattern, adviser->input->selection)
     {
-        const Relation *table = (*family)->members->relation;
-        Reclaimable found = family_reclaimable(*family);
-        size_t at = REWRITTEN_TABLES;
-
-        if (!table || table->method != AM_HEAP || found.compact <= found.vacuum ||
-            found.compact - found.vacuum < (*family)->bytes / 100 * REWRITE_WORTH_PERCENT)
-            continue;
-        for (; at > 0 && best[at - 1].gain < found.compact; at--)
-            best[at] = best[at - 1];
-        best[at].family = *family;
-        best[at].gain = found.compact;
+        includes |= !pattern->exclude;
+        named |= !pattern->exclude && pattern->kind == PATTERN_TABLE;
     }
-    for (size_t i = 0; i < REWRITTEN_TABLES && best[i].family; i++)
-        TRY(advise_rewrite(adviser, best[i].family));
-    return OK;
+    vec_foreach (family, &survey->usage.ranking)
+        step.bytes += compaction_gain(*family, survey->cluster->storage.layout.block_size, named);
+    if (step.bytes <= total_reclaimable(&survey->usage).vacuum)
+        return OK;
+    return add_step(adviser, step, "pg_reltool compact %s%s", includes ? "" : "--all ",
+                    adviser->target);
 }
 
 static Status
@@ -296,13 +292,12 @@ advise_on_tables(const Adviser *adviser)
 
     if (adviser->input->oldest_age >= URGENT_AGE)
         TRY(add_step(adviser, freeze, "pg_reltool vacuum --freeze %s", adviser->directory));
-    if (adviser->target)
-        TRY(advise_on_tails(adviser));
+    if (!adviser->target)
+        return OK;
+    TRY(advise_on_tails(adviser));
     if (adviser->input->scanned)
-        return advise_on_bloat(adviser);
-    return adviser->target
-               ? add_step(adviser, scan, "pg_reltool inspect --scan %s", adviser->target)
-               : OK;
+        return advise_compaction(adviser);
+    return add_step(adviser, scan, "pg_reltool inspect --scan %s", adviser->target);
 }
 
 /* The other commands select by name only, so there is no target if files were asked about. */

@@ -6,32 +6,13 @@
 #define BTREE_LEAF_FILLFACTOR 90
 #define BTREE_INNER_FILLFACTOR 70
 
-HeapPacker
-heap_packer(uint32_t block_size, unsigned fillfactor)
+#define LEAST_GAIN_DIVISOR 100
+#define LEAST_GAIN_BLOCKS 8
+
+bool
+compaction_is_worthwhile(uint64_t blocks, uint64_t blocks_gained)
 {
-    return (HeapPacker){
-        .page_room = block_size - PAGE_HEADER_SIZE,
-        .reserve = fillfactor > 0 && fillfactor < 100 ? block_size * (100 - fillfactor) / 100 : 0};
-}
-
-void
-heap_pack_block(HeapPacker *packer, BlockNumber block, const uint16_t *lengths, size_t count)
-{
-    uint32_t room = packer->room;
-
-    for (size_t i = 0; i < count; i++)
-    {
-        uint32_t needed = MAXALIGN((uint32_t) lengths[i]) + LINE_POINTER_SIZE;
-
-        /* A row's own block is opened for that block's rows alone, so they all fit there. */
-        if (needed + packer->reserve > room && packer->nblocks <= block)
-        {
-            packer->nblocks++;
-            room = packer->page_room;
-        }
-        room -= Min(needed, room);
-    }
-    packer->room = room;
+    return blocks_gained >= Max(blocks / LEAST_GAIN_DIVISOR, LEAST_GAIN_BLOCKS);
 }
 
 static uint64_t

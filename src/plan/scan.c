@@ -6,9 +6,12 @@
 #include "plan/scan.h"
 
 #include "heap/census.h"
+#include "heap/packer.h"
+#include "plan/compaction.h"
 #include "plan/cuts.h"
 #include "plan/eligibility.h"
 #include "plan/heap_rules.h"
+#include "plan/packing.h"
 #include "util/workers.h"
 
 #define READ_BYTES (256 * 1024) /* small enough to stay in the processor's cache */
@@ -84,17 +87,16 @@ is_heap_chunk(const Chunk *chunk)
 static Status
 count_heap(Reading *r, BlockNumber block, const uint8_t *page, PageCounts *counts)
 {
-    uint16_t *row_count = &r->worker->lengths.items[r->worker->lengths.count - 1];
+    uint16_t *rows = &r->worker->lengths.items[r->worker->lengths.count - 1];
     PageSummary summary;
 
-    TRY(census_take_page(r->worker->census, block, page, &summary, row_count + 1));
+    TRY(census_take_page(r->worker->census, block, page, &summary, rows));
     count_heap_page(r->scan->layout, page, &summary, counts);
     if (summary.lines_in_use > 0)
         r->chunk->used_end = block + 1;
     if (summary.lines_left > 0)
         r->chunk->kept_end = block + 1;
-    *row_count = (uint16_t) summary.tuples_left;
-    r->worker->lengths.count += summary.tuples_left;
+    r->worker->lengths.count += rows[0];
     return OK;
 }
 
@@ -229,6 +231,18 @@ note_problem(Scan *scan, RelationScan *result, Status problem)
     return status;
 }
 
+static bool
+may_compact(const Scan *scan, const Relation *heap, bool moves_rows)
+{
+    Status obstacle = first_error(heap_check_eligible(scan->transactions, heap),
+                                  heap_check_movable(scan->transactions, heap));
+    bool allowed = obstacle == OK;
+
+    error_free(obstacle);
+    return allowed &&
+           (!moves_rows || heap_rules_for(scan->cluster, scan->transactions, heap).free_dead_lines);
+}
+
 /* Works out what the commands would give back of the heap whose chunks have all been summed. */
 static void
 finish_heap(const Scan *scan)
@@ -253,8 +267,11 @@ finish_heap(const Scan *scan)
         result->holder = NULL;
     if (!result->holder && result->counts.of[TUPLES_KEPT] > 0)
         heap_horizon(scan->transactions, heap, &result->holder);
-    if (!result->holder && progress->damage_end == 0)
-        result->reclaimable.compact = (result->nblocks - progress->packer.nblocks) * block_size;
+    BlockNumber packed = heap_packed_blocks(&progress->packer);
+    result->may_compact = !result->holder && progress->damage_end == 0 &&
+                          may_compact(scan, heap, packed < result->nblocks);
+    if (result->may_compact)
+        result->reclaimable.compact = (result->nblocks - packed) * block_size;
 }
 
 static void
@@ -267,12 +284,15 @@ pack_chunk(Scan *scan, const Chunk *chunk)
     if (chunk->blocks.first == 0)
         *progress = (Progress){
             .usage = chunk->usage,
-            .packer = heap_packer(scan->layout->block_size, heap ? heap->fillfactor : 0)};
+            .packer = heap_packer(scan->layout->block_size, heap ? heap->fillfactor : 0, 0)};
+
+    HeapPacker packer = progress->packer;
     for (BlockNumber block = chunk->blocks.first; block < chunk->blocks.end; block++)
     {
-        heap_pack_block(&progress->packer, block, lengths + 1, lengths[0]);
-        lengths += 1 + lengths[0];
+        for (size_t rows = *lengths++; rows > 0; rows--)
+            heap_place_row(&packer, block, *lengths++);
     }
+    progress->packer = packer;
     progress->used_end = Max(progress->used_end, chunk->used_end);
     progress->kept_end = Max(progress->kept_end, chunk->kept_end);
     progress->damage_end = Max(progress->damage_end, chunk->damage_end);
@@ -401,7 +421,7 @@ estimate_btree(const Scan *scan, const RelationUsage *index, const RelationScan 
     const uint64_t *of = result->counts.of;
     double share = 0, key_bytes = 0;
 
-    if (heap->holder || heap->problem)
+    if (!heap->may_compact && heap->nblocks > 0)
         return;
     if (of[LEAF_ENTRIES] > 0)
     {
@@ -432,7 +452,7 @@ estimate_indexes(const Scan *scan, const Family *family)
         else if (!heap || !member->relation->ready)
             continue;
         else if (member->scan->problem || !member->has_main_file)
-            heap->reclaimable.vacuum = 0; /* it skips a table whose index it cannot clean */
+            heap->reclaimable.vacuum = heap->reclaimable.compact = 0; /* they skip the table */
         else if (member->scan->method == AM_BTREE)
             estimate_btree(scan, member, heap);
     }
@@ -503,7 +523,7 @@ add_reclaimable(Reclaimable *sum, Reclaimable more)
     sum->compact += more.compact;
 }
 
-Reclaimable
+static Reclaimable
 family_reclaimable(const Family *family)
 {
     Reclaimable sum = {0};

@@ -1,7 +1,7 @@
 /* The pure parts of inspect, on random input: file names, configuration text and packing. */
 #include "cluster/file_role.h"
 #include "format/config.h"
-#include "plan/packing.h"
+#include "heap/packer.h"
 #include "tap.h"
 
 #define ROUNDS 20000
@@ -91,28 +91,25 @@ test_packing(void)
 
     for (int round = 0; round < 200; round++)
     {
-        HeapPacker packer = heap_packer(BLOCK_SIZE, 10 + rng_below(&rng, 91));
+        HeapPacker packer = heap_packer(BLOCK_SIZE, 10 + rng_below(&rng, 91), 0);
         uint32_t widest = 1 + rng_below(&rng, 4000);
         uint64_t total = 0;
 
         for (BlockNumber block = 0; block < 50; block++)
         {
             uint32_t room = rng_below(&rng, 2) ? PAGE_ROOM : rng_below(&rng, PAGE_ROOM);
-            uint16_t lengths[PAGE_ROOM / 28];
-            size_t count = 0;
 
             for (uint32_t length;
                  (length = 24 + rng_below(&rng, widest), MAXALIGN(length) + 4 <= room);)
             {
-                lengths[count++] = (uint16_t) length;
+                overtaken += heap_place_row(&packer, block, length).block > block;
                 room -= MAXALIGN(length) + 4;
                 total += MAXALIGN(length) + 4;
             }
-            heap_pack_block(&packer, block, lengths, count);
-            overtaken += packer.nblocks > block + 1;
-            overfilled += total + packer.room > (uint64_t) packer.nblocks * PAGE_ROOM;
+
+            overfilled += total + packer.room > (packer.placed.block + UINT64_C(1)) * PAGE_ROOM;
         }
-        shrunk += packer.nblocks < 50;
+        shrunk += heap_packed_blocks(&packer) < 50;
     }
     is_int(overtaken, 0, "no row goes to a later block");
     is_int(overfilled, 0, "no page holds more than it can");

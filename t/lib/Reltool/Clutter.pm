@@ -113,7 +113,7 @@ sub walk_files {
     my %files;
     my $visit = sub {
         my $name = ($prefix // q{}) . substr $_, length "$directory/./";
-        if    (-l && -d) { %files = (%files, %{ walk_files($_, "$name/") }) }
+        if (-l && -d) { %files = (%files, %{ walk_files($_, "$name/") }) }
         elsif (!-l && -f) { $files{$name} = -s _ || 0 }
     };
     find({ wanted => sub { $visit->() if $_ ne "$directory/." }, no_chdir => 1 }, "$directory/.");
