@@ -50,9 +50,8 @@ typedef struct TableOutcome
     uint64_t index_passes;
     uint64_t tid_store_peak_bytes;
     bool rows_moved;
-    unsigned map_pages_rebuilt;   /* found damaged */
-    VEC(IndexOutcome) indexes;    /* the ready ones */
-    const Relation *failed_index; /* the one that a local error came from, or NULL */
+    unsigned map_pages_rebuilt; /* found damaged */
+    VEC(IndexOutcome) indexes;  /* the ready ones */
 
     /* For pg_class, after success. Truncation sets only the two counts of blocks, and only if it
      * cut. */

@@ -99,7 +99,7 @@ heap_find_tail(const HeapRules *rules, TailRule rule, Visibility *visibility, Pa
     *tail = (Tail){.first = heap->nblocks};
     if (!rules->truncate || heap->nblocks == 0)
         return OK;
-    TRY(GOT(pages = malloc((size_t) Min(window, heap->nblocks) * rules->layout->block_size)));
+    TRY(GOT(pages = alloc_pages((size_t) Min(window, heap->nblocks) * rules->layout->block_size)));
     Status status = walk_back(&walk, window, pages);
     free(pages);
     return status;

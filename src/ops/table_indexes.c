@@ -6,7 +6,6 @@ typedef struct IndexRound
     DeadTids dead;
     const Monitor *monitor;
     size_t *order; /* the largest first, so that the workers end together */
-    bool *failed;  /* by task */
 } IndexRound;
 
 static Status
@@ -34,15 +33,8 @@ table_find_indexes(TableWork *work)
         count++;
     TRY(ALLOC(work->indexes, count));
     for (const Relation *index = first; index; index = index->next_index)
-    {
-        if (!index->ready)
-            continue;
-
-        Status status = find_index(work, index, &work->indexes[work->outcome->indexes.count]);
-        if (status != OK && error_is_local(status))
-            work->outcome->failed_index = index;
-        TRY(status);
-    }
+        if (index->ready)
+            TRY(find_index(work, index, &work->indexes[work->outcome->indexes.count]));
     return OK;
 }
 
@@ -63,10 +55,7 @@ clean_index(void *argument, unsigned worker, size_t task)
     IndexCounts counts;
 
     table_phase(work, "cleaning index", outcome->index);
-
-    Status status = index_clean(outcome->index->method, &pass, &counts);
-    round->failed[task] = status != OK && error_is_local(status);
-    TRY(status);
+    TRY(index_clean(outcome->index->method, &pass, &counts));
     counts.entries_removed += outcome->counts.entries_removed;
     counts.pages_deleted += outcome->counts.pages_deleted;
     outcome->counts = counts;
@@ -82,7 +71,6 @@ run_round(IndexRound *round)
     size_t ntasks = 0;
 
     TRY(ALLOC(round->order, outcome->indexes.count));
-    TRY(ALLOC(round->failed, outcome->indexes.count));
     for (size_t i = 0; i < outcome->indexes.count; i++)
     {
         if (!index_method_known(indexes[i].index->method))
@@ -93,12 +81,7 @@ run_round(IndexRound *round)
             round->order[at] = round->order[at - 1];
         round->order[at] = i;
     }
-
-    Status status = table_run_tasks(round->work, ntasks, clean_index, round);
-    for (size_t task = ntasks; status != OK && error_is_local(status) && task-- > 0;)
-        if (round->failed[task])
-            outcome->failed_index = indexes[round->order[task]].index;
-    return status;
+    return table_run_tasks(round->work, ntasks, clean_index, round);
 }
 
 static void
@@ -123,7 +106,6 @@ table_clean_indexes(TableWork *work, DeadTids dead)
 
     Status status = run_round(&round);
     free(round.order);
-    free(round.failed);
     work->outcome->index_passes += status == OK;
     return status;
 }

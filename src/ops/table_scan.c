@@ -32,7 +32,7 @@ scan_create(HeapScan *scan, TableWork *work, BlockNumber window_blocks)
 
         worker->io = crew->io[i];
         TRY(visibility_create(work->job->transactions, &worker->visibility));
-        TRY(GOT(worker->pages = malloc(window_bytes + block_size)));
+        TRY(GOT(worker->pages = alloc_pages(window_bytes + block_size)));
         worker->pruned = worker->pages + window_bytes;
     }
     return OK;
