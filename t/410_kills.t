@@ -7,10 +7,11 @@ use FindBin;
 use lib "$FindBin::Bin/lib";
 use Reltool::Shim qw(tree_bytes);
 use Reltool::Test;
-use Reltool::Trial qw(thorough no_flaws);
+use Reltool::Trial qw(thorough wanted no_flaws);
 use Test::More;
 
 my @vacuum   = qw(vacuum -j1 -t t);
+my @compact = qw(compact -j1 -t t);
 my @truncate = qw(truncate -j1 -t hollow);
 
 # Whatever resume takes up, it must also finish.
@@ -24,6 +25,7 @@ sub flaws_of_finish {
 # Options: how (kill_at or tear_at), shim (further settings), start (a state to resume from).
 sub kill_everywhere {
     my ($trial, $name, $command, %options) = @_;
+    return if !wanted($name);
     my $table  = $command->[0] eq 'truncate' ? 'hollow' : 't';
     my %shim   = %{ $options{shim} // {} };
     my $before = $trial->restore->blocks($table);
@@ -54,13 +56,13 @@ sub kill_all_commands {
     my ($trial, $setting, $how) = @_;
     for my $wal (qw(--wal=write --wal=skip)) {
         kill_everywhere($trial, "$setting, $_->[0] $wal", [ @{$_}, $wal ], how => $how)
-          for \@vacuum, \@truncate;
+          for \@vacuum, \@truncate, thorough() || $wal =~ /write/ ? \@compact : ();
     }
-    for my $wal ('--wal=write', thorough() ? '--wal=skip' : ()) {
+    for my $run ([@vacuum], thorough() ? ([ @vacuum, '--wal=skip' ], [@compact]) : ()) {
         kill_everywhere(
-            $trial, "$setting, resume $wal", [qw(resume -j1)],
+            $trial, "$setting, resume of @{$run}", [qw(resume -j1)],
             how   => $how,
-            start => killed_amid_pages($trial, @vacuum, $wal)
+            start => killed_amid_pages($trial, @{$run})
         );
     }
     return;
@@ -75,6 +77,7 @@ kill_everywhere($trial, 'full disk', [ @vacuum, '--wal=skip' ], shim => $full);
 
 # The WAL fits only into what the cut frees, so it is written afterwards.
 sub kill_with_deferred_wal {
+    return if !wanted('deferred WAL');
     my $tight = Reltool::Trial->new(rows => 16_000, sql => 'DELETE FROM t WHERE id > 4000;');
     my $data  = $tight->cluster->datadir;
     $tight->remove_spare_segments;
@@ -88,12 +91,29 @@ sub kill_with_deferred_wal {
     return $tight->cluster->destroy;
 }
 
+sub kill_compact_in_rounds {
+    return if !wanted('compact in rounds');
+    my $long = Reltool::Trial->new(sql => <<~'SQL');
+        DROP TABLE t;
+        CREATE TABLE t AS SELECT generate_series(1, 600000) id;
+        DELETE FROM t WHERE hashint4(id) % 3 <> 0;
+        CREATE INDEX t_pkey ON t (id) WHERE id % 7 = 0;
+        SQL
+    my @command = (@compact, qw(-m 64kB));
+    my $result  = $long->run(@command, '--format=json');
+    cmp_ok(relation_in($result, 't')->{index_passes}, '>', 1, 'the TID map takes several rounds');
+    kill_everywhere($long, 'compact in rounds', \@command, shim => { calls => ['sync'] });
+    return $long->cluster->destroy;
+}
+
 if (thorough()) {
+    kill_compact_in_rounds();
     kill_with_deferred_wal();
     kill_all_commands($trial, 'not torn', 'kill_at');
     kill_everywhere($trial, 'journal elsewhere', [ @vacuum, '--journal-dir', $trial->elsewhere ]);
     kill_everywhere($trial, 'two workers',       [qw(vacuum -j2 -t t -t hollow)]);
-    for my $server (all_servers()) {
+    kill_everywhere($trial, 'compact on a full disk', [ @compact, '--wal=skip' ], shim => $full);
+    for my $server (grep { wanted($_->major . ', several WAL segments') } all_servers()) {
         my $large = Reltool::Trial->new(server => $server, rows => 6000, archive => 1);
         kill_everywhere($large, $server->major . ', several WAL segments', \@vacuum);
         $large->cluster->destroy;

@@ -7,7 +7,7 @@ use FindBin;
 use lib "$FindBin::Bin/lib";
 use Reltool::Shim qw(tree_bytes);
 use Reltool::Test;
-use Reltool::Trial qw(thorough no_flaws);
+use Reltool::Trial qw(thorough wanted no_flaws);
 use Test::More;
 
 my $trial  = Reltool::Trial->new;
@@ -16,6 +16,7 @@ my @undo   = ('undo', $trial->undo_file);
 
 sub kill_everywhere {
     my ($name, $command, $verdict, %options) = @_;
+    return if !wanted($name);
     my ($flaws, $kills) = $trial->at_every_call(
         start   => $options{start},
         command => $command,
@@ -61,6 +62,7 @@ if (thorough()) {
             [ @vacuum, '--journal-dir', $trial->elsewhere ], $verdict);
         kill_everywhere('truncate', [ qw(truncate -t hollow --undo-file), $trial->undo_file ],
             $verdict);
+        kill_everywhere('compact', [ qw(compact -j1 -t t --undo-file), $trial->undo_file ], $verdict);
         kill_everywhere('resume is killed', [qw(resume -j1)], $verdict, start => $interrupted);
     }
 }

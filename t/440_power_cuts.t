@@ -9,7 +9,7 @@ use List::Util        qw(shuffle);
 use Reltool::PowerCut qw(recorded state_after_cut);
 use Reltool::Test;
 use Reltool::Tree  qw(digest);
-use Reltool::Trial qw(thorough no_flaws);
+use Reltool::Trial qw(thorough wanted no_flaws);
 use Test::More;
 
 my $seed = $ENV{RELTOOL_SEED} // 1;
@@ -69,6 +69,7 @@ sub try_cuts {
 
 sub survives {
     my ($name,  @arguments) = @_;
+    return if !wanted($name);
     my ($flaws, $states)    = try_cuts(@arguments, thorough() ? () : (limit => $SAMPLE));
     $tried += $states;
     return no_flaws($flaws, "$name: $states states");
@@ -83,7 +84,7 @@ sub is_lasting {
 sub by_resume { return $trial->flaws_after_resume }
 sub by_undo   { return $trial->flaws_after_undo }
 
-my @runs = ([@vacuum], [ @vacuum, '--wal=skip' ], [qw(truncate -t hollow)]);
+my @runs = ([@vacuum], [ @vacuum, '--wal=skip' ], [qw(truncate -t hollow)], [qw(compact -j1 -t t)]);
 push @runs, [ @vacuum, '--journal-dir', $trial->elsewhere ], [qw(vacuum -j2 -t t -t hollow)],
   [qw(truncate -t hollow --wal=skip)]
   if thorough();
@@ -92,6 +93,8 @@ for my $run (@runs) {
     is_lasting("@{$run}", $events);
     survives("@{$run}", $events, \&by_resume);
 }
+
+survives('compact, then undone', events_of({}, 'compact', @kept[ 1 .. $#kept ]), \&by_undo);
 
 my $run      = events_of({}, @kept);
 my $finished = $trial->state;
@@ -105,7 +108,7 @@ survives('undo', $undo, \&by_undo, start => $finished);
 # A killed process leaves changes in the kernel's cache, which the next one must sync too.
 my @kills = grep { $run->[$_]{kind} eq 'sync' } 0 .. $#{$run} - 1;
 @kills = (grep { $run->[$_]{path} =~ m{/base/} } @kills)[0] if !thorough();
-for my $kill (@kills) {
+for my $kill (wanted('after a kill') ? @kills : ()) {
     my @before = @{$run}[ 0 .. $kill - 1 ];
     my $killed = state_after_cut($tree, {}, \@before, 'kept');
     next if !$trial->restore($killed)->is_fenced;
@@ -130,7 +133,7 @@ my %needs_sync = (
     'PG_VERSION'    => qr/PG_VERSION/,
     'the directory' => qr/^data$/
 );
-for my $what (thorough() ? sort keys %needs_sync : 'the WAL') {
+for my $what (grep { wanted("without the syncs of $_") } thorough() ? sort keys %needs_sync : 'the WAL') {
     my @events = grep { $_->{kind} ne 'sync' || $_->{path} !~ $needs_sync{$what} } @{$run};
     my ($flaws) = try_cuts(
         \@events, $what =~ /undo/ ? \&by_undo : \&by_resume,

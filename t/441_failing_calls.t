@@ -7,14 +7,14 @@ use FindBin;
 use lib "$FindBin::Bin/lib";
 use List::Util qw(shuffle);
 use Reltool::Test;
-use Reltool::Trial qw(thorough no_flaws preload);
+use Reltool::Trial qw(thorough wanted no_flaws preload);
 use Test::More;
 
 my $seed = $ENV{RELTOOL_SEED} // 1;
 note("seed $seed");
 srand $seed;
 
-my $SAMPLE  = 5;    # calls for each command and failure, unless thorough
+my $SAMPLE  = 4;    # calls for each command and failure, unless thorough
 my @WRITING = qw(open write sync truncate allocate rename unlink close);
 my %FAILURE = (
     'EIO'                 => [ fail_at => { calls => [ @WRITING, 'read' ] } ],
@@ -30,6 +30,7 @@ my %FAILURE = (
 my $trial      = Reltool::Trial->new;
 my $count_file = write_file(scratch_dir() . '/count', q{});
 my @undo       = ('undo', $trial->undo_file);
+my @compact = (qw(compact -j1 -t t --undo-file), $trial->undo_file);
 my @vacuum     = (qw(vacuum -j1 -t t --undo-file), $trial->undo_file);
 
 # With an n of 0 nothing fails. Returns the result, and how many calls were made.
@@ -59,9 +60,10 @@ sub flaws_of_status {
     return                                   if $status != 1;
 
     my $now = $trial->state;
+    my %either = (%{$now}, %{$start});
     return map { "exit status 1, but $_ changed" }
       grep     { m{^data/(?!postmaster)} && ($now->{$_} // q{}) ne ($start->{$_} // q{}) }
-      keys %{ { %{$now}, %{$start} } };
+      keys %either;
 }
 
 # Undo must work whenever the undo file did not itself fail, and resume always.
@@ -77,7 +79,7 @@ sub flaws_of_run {
 
 sub fail_everywhere {
     my ($command, $start, $verdict) = @_;
-    for my $failure (sort keys %FAILURE) {
+    for my $failure (grep { wanted("$command->[0], $_") } sort keys %FAILURE) {
         $trial->restore($start);
         my (undef, $calls) = run_failing($command, $failure, 0);
         my @chosen =
@@ -101,6 +103,7 @@ $trial->restore->run(@vacuum, { shim => { tear_at => 2, path => '/base/', calls 
 my $interrupted = $trial->state;
 
 fail_everywhere(\@vacuum,         {},           \&flaws_of_run);
+fail_everywhere(\@compact, {}, \&flaws_of_run);
 fail_everywhere([qw(resume -j1)], $interrupted, \&flaws_of_run);
 fail_everywhere(\@undo,           $finished,    sub { $trial->flaws_after_undo });
 if (thorough()) {

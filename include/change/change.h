@@ -98,7 +98,8 @@ MUST_USE Status change_advance_oldest(Change *change, Xid xid, Oid xid_database,
 typedef struct ChangeSummary
 {
     bool changed;
-    bool fenced; /* the run is unfinished */
+    bool touched; /* the files differ, if only by a spare segment or an empty map page */
+    bool fenced;  /* the run is unfinished */
     bool skips_wal;
     bool copies_on_write;
     uint64_t pages_written;

@@ -27,6 +27,9 @@ MUST_USE Status files_write(Files *files, const char *path, uint64_t offset, con
  */
 MUST_USE Status files_extend(Files *files, const char *path, uint64_t size);
 
+/* How many calls of files_extend() have created or lengthened a file. */
+uint64_t files_growths(Files *files);
+
 /* Shortens a file. One that is absent or no longer than that is left alone. */
 MUST_USE Status files_truncate(Files *files, const char *path, uint64_t size);
 

@@ -44,7 +44,8 @@ struct Change
     pthread_mutex_t lock;
     Stage stage;
     RunState state;
-    Lsn wal_saved_until;      /* in the undo file */
+    bool touched;        /* a file of the cluster's grew or went, whether or not a page changed */
+    Lsn wal_saved_until; /* in the undo file */
     FullXid xids_saved_until; /* likewise */
     uint64_t pages_written;
     unsigned applying; /* batches that are in the journal and not yet all in the files */

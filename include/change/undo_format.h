@@ -39,10 +39,10 @@ typedef struct UndoHeader
 typedef struct UndoEntry
 {
     char path[UNDO_PATH_SIZE];
-    bool absent;
     uint64_t size;
     uint64_t offset;
     uint32_t length;
+    bool absent;
     const uint8_t *data;
 } UndoEntry;
 

@@ -318,11 +318,12 @@ change_finish(Change *change, bool failed, ChangeSummary *summary)
     if (!change)
         return OK;
 
-    bool keep_undo = !failed || change->state.changed || change->resumed;
+    bool keep_undo = !failed || change->state.changed || change->touched || change->resumed;
     Status status = end_run(change, keep_undo);
 
     *summary =
         (ChangeSummary){.changed = change->state.changed,
+                        .touched = change->touched,
                         .fenced = change->stage != STAGE_NOTHING,
                         .skips_wal = change->info.stamp != 0 ? !change->state.writes_wal
                                                              : change->options.wal == WAL_MODE_SKIP,

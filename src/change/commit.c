@@ -165,9 +165,13 @@ static Status
 record(Change *change, Batch *batch, CommitSpace *space, Claim *claim)
 {
     TRY(make_room(change, batch, space));
-    TRY(reserve(change, batch, space, claim));
 
-    Status status = journal_append(change->journal, change->files, &space->packed);
+    uint64_t growths = files_growths(change->files);
+    Status status = reserve(change, batch, space, claim);
+    change->touched |= files_growths(change->files) != growths;
+    TRY(status);
+
+    status = journal_append(change->journal, change->files, &space->packed);
     if (status == OK)
         status = xid_log_commit(change->files, change->cluster, &change->control, claim->xids);
     if (status != OK)

@@ -50,6 +50,7 @@ struct Files
     pthread_mutex_t lock;
     Status sync_error;
     uint64_t clock;
+    uint64_t growths;
     Entries open;
     Entry *buckets[BUCKETS];
 };
@@ -345,7 +346,7 @@ cut(const Entry *entry, uint64_t size)
 }
 
 static Status
-grow(Files *files, const char *path, uint64_t size)
+grow(Files *files, const char *path, uint64_t size, bool *grown)
 {
     Entry *entry;
     struct stat info;
@@ -356,6 +357,8 @@ grow(Files *files, const char *path, uint64_t size)
         status = fail_errno(ERR_WRITE, "could not stat file \"%s\"", path);
     else if ((status = allocate_zeros(entry->fd, path, (uint64_t) info.st_size, size)) != OK)
         error_free(cut(entry, (uint64_t) info.st_size));
+    else
+        *grown = size > (uint64_t) info.st_size;
     release(files, entry, true);
     return status;
 }
@@ -364,13 +367,27 @@ Status
 files_extend(Files *files, const char *path, uint64_t size)
 {
     bool created = false;
+    bool grown = false;
     Status status = create_if_absent(files, path, &created);
 
     if (status == OK)
-        status = grow(files, path, size);
+        status = grow(files, path, size, &grown);
     if (status != OK && created)
         error_free(files_unlink(files, path));
+
+    pthread_mutex_lock(&files->lock);
+    files->growths += status == OK && (created || grown);
+    pthread_mutex_unlock(&files->lock);
     return status;
+}
+
+uint64_t
+files_growths(Files *files)
+{
+    pthread_mutex_lock(&files->lock);
+    uint64_t growths = files->growths;
+    pthread_mutex_unlock(&files->lock);
+    return growths;
 }
 
 Status

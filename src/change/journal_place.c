@@ -143,6 +143,7 @@ take_over(Change *change, const char *command, uint64_t least, uint64_t *size)
 
     /* Under its old name, the journal's bytes would be a damaged file of the cluster's. */
     TRY(files_rename(change->files, donor.path, change->journal_path));
+    change->touched = true;
     return files_sync(change->files);
 }
 

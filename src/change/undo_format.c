@@ -2,8 +2,7 @@
 
 #include "util/crc32c.h"
 
-#define MAGIC "PGRLUNDO"
-#define MAGIC_SIZE 8
+static const uint8_t magic[] = {'P', 'G', 'R', 'L', 'U', 'N', 'D', 'O'};
 
 /* In a record's head. The CRC covers all that follows it. */
 #define AT_CRC 8
@@ -31,7 +30,7 @@ undo_record_seal(uint8_t *raw, UndoRecordType type, uint32_t sequence, uint64_t 
 {
     size_t length = UNDO_RECORD_HEAD + body_length;
 
-    memcpy(raw, (const uint8_t *) MAGIC, MAGIC_SIZE);
+    memcpy(raw, magic, sizeof(magic));
     put_u32(raw + AT_LENGTH, (uint32_t) length);
     put_u16(raw + AT_VERSION, UNDO_VERSION);
     put_u16(raw + AT_TYPE, (uint16_t) type);
@@ -50,7 +49,7 @@ undo_record_length(const uint8_t head[UNDO_RECORD_HEAD])
 Status
 undo_record_parse(const uint8_t *raw, size_t length, UndoRecord *record)
 {
-    if (length < UNDO_RECORD_HEAD || memcmp(raw, MAGIC, MAGIC_SIZE) != 0)
+    if (length < UNDO_RECORD_HEAD || memcmp(raw, magic, sizeof(magic)) != 0)
         return fail(ERR_DAMAGE, "no undo record starts there");
     if (undo_record_length(raw) != length)
         return fail(ERR_DAMAGE, "record is cut short or too long");
@@ -95,9 +94,10 @@ undo_header_parse(const UndoRecord *record, UndoHeader *header)
 static size_t
 put_text(uint8_t *at, const char *text)
 {
-    size_t length = strlen(text);
+    size_t length = 0;
 
-    memcpy(at, (const uint8_t *) text, length);
+    for (; text[length]; length++)
+        at[length] = (uint8_t) text[length];
     return length;
 }
 

@@ -23,7 +23,7 @@ typedef struct Volume
 typedef VEC(Volume) Volumes;
 
 static Status
-find_volume(const Cluster *cluster, const char *path, Volumes *volumes, Volume **found)
+find_volume(const Cluster *cluster, const char *path, Volumes *volumes, size_t *found)
 {
     const char *slash = strrchr(path, '/');
     Volume volume = {.directory = "."};
@@ -42,7 +42,7 @@ find_volume(const Cluster *cluster, const char *path, Volumes *volumes, Volume *
         at++;
     if (at == volumes->count)
         TRY(vec_push(volumes, volume));
-    *found = &volumes->items[at];
+    *found = at;
     return OK;
 }
 
@@ -63,10 +63,14 @@ check_writable(const Cluster *cluster, const char *path, bool allow_hard_links)
 
 static Status
 check_target(const Cluster *cluster, const UndoTarget *target, bool allow_hard_links,
-             Volume *volume)
+             Volumes *volumes)
 {
     struct stat info;
+    size_t at = 0;
 
+    TRY(find_volume(cluster, target->path, volumes, &at));
+
+    Volume *volume = &volumes->items[at];
     volume->bytes_then += Min(target->size, UINT64_MAX / 2 - volume->bytes_then);
     if (fstatat(cluster->storage.directory, target->path, &info, 0) != 0)
         return errno == ENOENT ? OK
@@ -102,20 +106,12 @@ static Status
 check_volumes(const Cluster *cluster, const UndoFile *file, const char *journal,
               bool allow_hard_links, Volumes *volumes)
 {
-    Volume *found;
-
     TRY(check_writable(cluster, "PG_VERSION", allow_hard_links));
     TRY(check_writable(cluster, CONTROL_PATH, allow_hard_links));
     vec_foreach (target, &file->targets)
-    {
-        TRY(find_volume(cluster, (*target)->path, volumes, &found));
-        TRY(check_target(cluster, *target, allow_hard_links, found));
-    }
+        TRY(check_target(cluster, *target, allow_hard_links, volumes));
     if (journal && undo_path_allowed(journal))
-    {
-        TRY(find_volume(cluster, journal, volumes, &found));
-        TRY(check_target(cluster, &(UndoTarget){.path = journal, .absent = true}, true, found));
-    }
+        TRY(check_target(cluster, &(UndoTarget){.path = journal, .absent = true}, true, volumes));
     vec_foreach (volume, volumes)
         TRY(check_room(cluster, file, volume));
     return OK;

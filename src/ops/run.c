@@ -88,7 +88,8 @@ static Outcome
 outcome_of(const Run *run, const ChangeSummary *summary)
 {
     Status error = run->result->error;
-    bool changed = run->resumed || (summary->changed && !run->request->change.dry_run);
+    bool changed =
+        run->resumed || summary->touched || (summary->changed && !run->request->change.dry_run);
 
     if (summary->fenced)
         return OUTCOME_UNFINISHED;

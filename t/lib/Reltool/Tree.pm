@@ -105,7 +105,7 @@ sub restore {
         my $content = exists $state->{$name} ? $state->{$name} : $self->{first}{$name};
 
         # Some file systems flush a file that is emptied and written again.
-        unlink $path or !-e $path or croak "unlink $path: $!";
+        croak "unlink $path: $!" if -e $path && !unlink $path;
         next if !defined $content;
         truncate write_file($path, _head($content)), length $content or croak "extend $path: $!";
         chmod $self->{modes}{$name} // oct 600, $path or croak "chmod $path: $!";

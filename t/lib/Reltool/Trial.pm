@@ -16,7 +16,7 @@ use Reltool::System qw(checkout make_dir read_file write_file run_command);
 use Reltool::Tree   qw(digest);
 use Test::More      ();
 
-our @EXPORT_OK = qw(thorough no_flaws preload);
+our @EXPORT_OK = qw(thorough wanted no_flaws preload);
 
 my $BLOCK_BYTES = 8192;
 
@@ -37,6 +37,12 @@ my $TABLES = <<~'SQL';
 
 # Whether the long form of the tests is wanted.
 sub thorough { return $ENV{RELTOOL_THOROUGH} }
+
+# Whether a case is among those that the pattern RELTOOL_CASES picks.
+sub wanted {
+    my ($name) = @_;
+    return !$ENV{RELTOOL_CASES} || $name =~ /$ENV{RELTOOL_CASES}/;
+}
 
 # The environment that loads a library from t/preload.
 sub preload {
