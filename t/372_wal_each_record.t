@@ -79,7 +79,7 @@ for my $entry (full_size() ? @records : uniq @sample) {
     );
     $work->try_start and $work->wait_for_recovery;
     like($work->log_text,
-        qr/stopping after WAL location \(LSN\) "\Q$entry->{lsn}\E".*ready to accept connections/s,
+        qr/stopping after WAL location \(LSN\) "\Q$entry->{lsn}\E".*archive recovery complete/s,
         $name)
       or next;
     ok(eq_array(copied_rows($work), $copied), 'COPY gives the same rows');

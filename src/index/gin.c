@@ -57,7 +57,7 @@ gin_delete(GinPass *gin, BlockNumber block, const uint8_t *emptied)
     TRY(group_edit(&gin->group, block, &page));
     memcpy(page, emptied, gin->block_size);
     gin_page_delete(page);
-    gin->notes[block] = (GinNote){.kind = GIN_PAGE_FREE};
+    gin->notes[block] = (GinNote){.kind = GIN_PAGE_FREE, .reached = true};
     gin->counts->pages_deleted++;
     return OK;
 }

@@ -5,7 +5,11 @@
  * with that flag. A reader fails if the next page does not go on with the row, but does not mind a
  * row that lacks its beginning. So the list is changed strictly from head to tail.
  *
- * Until the end, the metapage may count too many rows and too little room, which does no harm.
+ * That is the one limit to keep_structure: if a dead row's last page is replayed before its others,
+ * scans fail with an error until those are too, or until the server merges the list.
+ *
+ * The metapage may count too many rows and too little room, but never the reverse: the server
+ * panics if a row does not fit where the metapage says that it does.
  */
 #include "index/gin.h"
 
@@ -121,6 +125,10 @@ walk_list(PendingWalk *walk)
         TRY(clean_page(walk, block));
     }
     TRY(unlink_group(walk, INVALID_BLOCK));
+
+    /* The metapage could then be replayed before the pages that it counts. */
+    if (gin->pass->keep_structure)
+        return OK;
     gin->meta.pending_pages = walk->pages_kept;
     gin->meta.pending_rows = walk->rows_kept;
     gin->meta.tail_free_bytes = walk->kept_free_bytes;

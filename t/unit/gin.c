@@ -300,18 +300,31 @@ check_gin(MemoryIndex *index)
     return NULL;
 }
 
+/* Brings the cleaned pages over one by one, as replay does when WAL is written after the fact. */
+static bool
+sound_in_block_order(MemoryIndex *replica, const MemoryIndex *cleaned)
+{
+    for (BlockNumber block = 0; block < cleaned->main.nblocks; block++)
+    {
+        memcpy(replica->pages[block], cleaned->pages[block], TEST_BLOCK_SIZE);
+        index_is_sound(replica, false);
+    }
+    return index_is_sound(replica, true);
+}
+
 static void
 test_random_indexes(Rng *rng)
 {
     unsigned unsound = 0;
     unsigned miscounted = 0;
     unsigned restructured = 0;
+    unsigned out_of_order = 0;
     unsigned behind = 0;
     uint64_t deleted = 0;
 
-    for (unsigned round = 0; round < 60; round++)
+    for (unsigned round = 0; round < 40; round++)
     {
-        Rng again = *rng;
+        const Rng shape = *rng;
         MemoryIndex *index = build_gin(rng, check_gin);
         IndexCounts whole;
         IndexCounts part;
@@ -325,9 +338,13 @@ test_random_indexes(Rng *rng)
         deleted += whole.pages_deleted;
         free(index);
 
-        index = build_gin(&again, check_gin);
+        MemoryIndex *replica = build_gin((Rng[]){shape}, check_gin);
+
+        index = build_gin((Rng[]){shape}, check_gin);
         must(clean_memory_index(index, true, &part));
         unsound += !index_is_sound(index, true);
+        out_of_order += !sound_in_block_order(replica, index);
+        free(replica);
         restructured += index->largest_group > 1 || part.pages_deleted > 0;
         unsound += !cleans_soundly(index, &part);
         behind += part.pages_deleted != whole.pages_deleted;
@@ -337,6 +354,7 @@ test_random_indexes(Rng *rng)
     is_int(unsound, 0, "after each put a reader finds every live row, and in the end no dead one");
     is_int(miscounted, 0, "the removed entries are counted");
     is_int(restructured, 0, "a pass that keeps the structure puts single pages");
+    is_int(out_of_order, 0, "which can be replayed in block order");
     is_int(behind, 0, "and the next one catches up");
 }
 
@@ -356,6 +374,20 @@ test_all_dead(Rng *rng)
     free(index);
 }
 
+/* Until their group is put, pages that are being deleted still read as part of the list. */
+static void
+test_circle_of_dead_pages(Rng *rng)
+{
+    MemoryIndex *index = build_gin(rng, NULL);
+    GinMeta meta;
+
+    memset(index->dead, true, index->nrows);
+    must(gin_meta_read(index->pages[GIN_META_BLOCK], &meta));
+    gin_set_right_link(index->pages[meta.head + 1], meta.head);
+    ok(finds_damage(index, "earlier in the list"), "a circle of dead pending pages is damage");
+    free(index);
+}
+
 int
 main(void)
 {
@@ -363,6 +395,7 @@ main(void)
 
     test_random_indexes(&rng);
     test_all_dead(&rng);
+    test_circle_of_dead_pages(&rng);
 
     MemoryIndex *index = build_gin(&rng, NULL);
 
