@@ -14,9 +14,9 @@
 
 #define BLOCK_SIZE 8192
 #define REPETITIONS 5
-#define ALLOCATIONS 4096
+#define ALLOCATIONS 1024
 #define BATCHES 50
-#define FILE_BLOCKS 8192
+#define FILE_BLOCKS 1024
 
 static Status
 time_series(const Scenario *scenario, const char *name, DropMethod method, double patience)
@@ -150,28 +150,31 @@ find_crossovers(uint32_t nbuffers)
     return status;
 }
 
-/* With a descriptor, each allocation also reads a block that the kernel has cached. */
+/*
+ * The two pools take turns, so that both meet the same noise. With a descriptor, each allocation
+ * also reads a block that the kernel has cached.
+ */
 static Status
-time_allocations(Pool *pool, int fd, uint32_t *next_page, const char *name)
+time_allocations(Pool *const pools[2], int fd, uint32_t *next_page, const char *name)
 {
     char block[BLOCK_SIZE];
-    double best = 0;
+    double best[2] = {0};
 
-    for (unsigned i = 0; i < BATCHES; i++)
+    for (unsigned i = 0; i < 2 * BATCHES; i++)
     {
         double began = monotonic_seconds();
 
         for (uint32_t n = 0; n < ALLOCATIONS; n++)
         {
-            allocate(pool, backend_page((*next_page)++));
+            allocate(pools[i % 2], backend_page((*next_page)++));
             if (fd >= 0 && pread(fd, block, BLOCK_SIZE,
                                  (off_t) (*next_page % FILE_BLOCKS) * BLOCK_SIZE) != BLOCK_SIZE)
                 return fail_errno(ERR_READ, "could not read the scratch file");
         }
         double elapsed = monotonic_seconds() - began;
-        best = i == 0 ? elapsed : Min(best, elapsed);
+        best[i % 2] = i < 2 ? elapsed : Min(best[i % 2], elapsed);
     }
-    printf("%s.%s %g\n", name, pool->lists ? "lists" : "plain", best / ALLOCATIONS);
+    printf("%s.plain %g\n%s.lists %g\n", name, best[0] / ALLOCATIONS, name, best[1] / ALLOCATIONS);
     return OK;
 }
 
@@ -179,22 +182,22 @@ static Status
 time_upkeep(uint32_t nbuffers, FILE *scratch)
 {
     static const char block[BLOCK_SIZE] = {1};
-    Status status = OK;
+    Pool *pools[2] = {NULL, NULL};
+    uint32_t next_page = nbuffers;
 
     for (unsigned i = 0; i < FILE_BLOCKS; i++)
         if (fwrite(block, BLOCK_SIZE, 1, scratch) != 1 || fflush(scratch) != 0)
             return fail_errno(ERR_WRITE, "could not write the scratch file");
-    for (int with_lists = 0; with_lists <= 1 && status == OK; with_lists++)
-    {
-        uint32_t next_page = nbuffers;
-        Pool *pool;
 
-        TRY(full_pool(nbuffers, with_lists, &pool));
-        status = time_allocations(pool, -1, &next_page, "allocation");
-        if (status == OK)
-            status = time_allocations(pool, fileno(scratch), &next_page, "allocation_and_read");
-        pool_free(pool);
-    }
+    Status status = full_pool(nbuffers, false, &pools[0]);
+    if (status == OK)
+        status = full_pool(nbuffers, true, &pools[1]);
+    if (status == OK)
+        status = time_allocations(pools, -1, &next_page, "allocation");
+    if (status == OK)
+        status = time_allocations(pools, fileno(scratch), &next_page, "allocation_and_read");
+    pool_free(pools[0]);
+    pool_free(pools[1]);
     return status;
 }
 

@@ -132,7 +132,16 @@ sub hardware {
     my $cpuinfo = slurp('<', '/proc/cpuinfo');
     my ($model) = $cpuinfo =~ /^model name\s*:\s*(.+)/m;
     my $cores   = () = $cpuinfo =~ /^processor/mg;
-    return "$cores cores of " . ($model // (POSIX::uname())[4]);
+    my $load    = (split q{ }, slurp('<', '/proc/loadavg'))[0];
+    return
+        "$cores cores of "
+      . ($model // (POSIX::uname())[4])
+      . (
+        $load > $cores
+        ? sprintf ' (busy, at load %.0f: the small differences are noise)',
+        $load
+        : q{}
+      );
 }
 
 sub figures {
