@@ -26,6 +26,7 @@ $cluster->psql(<<~'SQL');
     BEGIN; UPDATE chains SET n = 3 WHERE id % 15 = 0; ROLLBACK;
     DELETE FROM chains WHERE id % 2 = 1;
 
+    CALL fill('model', 'fillfactor = 50');
     CALL fill('roomy', 'fillfactor = 50');
     DELETE FROM roomy WHERE id % 3 = 0;
 
@@ -84,7 +85,7 @@ my $prefix_rows = q{SELECT string_agg(ctid::text, '') FROM prefix WHERE id <= 15
 my %before      = (
     chains    => heap_only_tuples('chains'),
     prefix    => $cluster->psql($prefix_rows),
-    roomy     => (per_page('roomy'))[0],
+    roomy     => (per_page('model'))[0],
     order     => index_order('chains'),
     last_page => $cluster->psql('SELECT max((ctid::text::point)[0]) FROM lowered WHERE id < 1000'),
 );
@@ -148,7 +149,7 @@ is($cluster->psql(q{SELECT string_agg(id::text, ',' ORDER BY ctid) FROM chains})
 
 my @roomy = per_page('roomy');
 pop @roomy;
-is_deeply([ grep { $_ != 30 } @roomy ], [], 'pages are filled to the fillfactor');
+is_deeply([ grep { $_ != $before{roomy} } @roomy ], [], 'pages are as full as the server makes them');
 is($cluster->psql('SELECT max((ctid::text::point)[0]) FROM lowered WHERE id < 1000'),
     $before{last_page}, 'or overfilled, where a row would have to go to a later block');
 is($cluster->psql(q{SELECT relpages = pg_relation_size(oid) / 8192 AND relallvisible = relpages

@@ -9,11 +9,11 @@ use lib "$FindBin::Bin/lib";
 use Reltool::Test;
 use Test::More;
 
-# At 64kB the TID map holds some 3,000 blocks, so this takes three rounds.
+# At 64kB the TID map holds some 4,000 blocks, so this takes three rounds.
 my $source = Reltool::Cluster->new->start;
 $source->psql(<<~'SQL');
     CREATE TABLE t (id int PRIMARY KEY, kind int, pad char(600)) WITH (fillfactor = 10);
-    INSERT INTO t SELECT g, g % 3, '' FROM generate_series(1, 8000) g;
+    INSERT INTO t SELECT g, g % 3, '' FROM generate_series(1, 9000) g;
     CREATE INDEX t_kind ON t (kind);
     DELETE FROM t WHERE id % 4 = 0 OR id BETWEEN 2000 AND 4000;
     ALTER TABLE t SET (fillfactor = 100);

@@ -92,12 +92,32 @@ for my $command (qw(vacuum compact)) {
     };
 }
 
-subtest 'a free-space map as the journal' => sub {
-    $cluster->reset_to($source);
+subtest 'the journal on a full disk with no spare segment' => sub {
+    my @skip = qw(vacuum -j1 -t t --wal=skip);
+
+    # This starts a new segment.
+    run_or_die([ $source->bin('pg_resetwal'), $source->datadir ]);
+    my $tear = { calls => ['write'], path => "$heap\$", tear_at => 1 };
+    my $undo = $cluster->reset_to($source)->dir . '/undo';
+    my $state = $cluster->fingerprint;
+    ok($cluster->reltool(@skip, "--undo-file=$undo", with_free(0, %{$tear}))->{hit}, 'a run is killed');
+    like($cluster->reltool('status')->{stdout}, qr{pg_wal/0}, 'its journal is in the last segment');
+    exits($cluster->reltool('resume', with_free(0)), 0, 'resume');
+    judge_ok($cluster, $before, 'the judge passes');
+    exits($cluster->reltool('undo', $undo), 0, 'undo');
+    is_deeply($cluster->fingerprint, $state, 'brings that segment back too');
+
+    my @write = qw(vacuum -j1 -t t);
+    my $wal = make_dir($cluster->dir . '/wal');
+    rename $cluster->path('pg_wal'), $wal and symlink $wal, $cluster->path('pg_wal') or BAIL_OUT("pg_wal: $!");
+    my $run = $cluster->reltool(@write, with_free(0));
+    exits($run, 1, 'a run that logs pages needs that room');
+    like($run->{stderr}, qr/no room for the journal.*--journal-dir/s, 'and asks for another disk');
+
     append_file($cluster->path("${heap}_fsm"), "\0" x $MB);
-    my $run = $cluster->reltool(qw(vacuum -t t --wal=skip), with_free(0));
-    exits($run, 0);
-    is(scalar(grep { $_->{kind} eq 'rename' } @{ $run->{calls} }), 1, 'it was taken over');
+    $run = $cluster->reltool(@write, with_free(0));
+    exits($run, 0, 'unless there is a large free-space map');
+    is(scalar(grep { $_->{kind} eq 'rename' } @{ $run->{calls} }), 1, 'which it takes over');
     judge_ok($cluster, $before, 'the judge passes', in_place => 1);
 };
 

@@ -22,6 +22,15 @@
 
 typedef struct Journal Journal;
 
+/* A larger file, taken over from the cluster, is used only this far. */
+#define JOURNAL_MAX_SIZE ((uint64_t) 64 * 1024 * 1024)
+
+/*
+ * A journal's "path" is a file's, or "pg_wal/SEGMENT+OFFSET" for the rest of the last WAL segment
+ * from that byte on. Such a file must of course stay when the run ends.
+ */
+bool journal_is_in_wal(const char *place);
+
 /* The smallest file that can take this run and the largest group of pages. */
 uint64_t journal_min_size(const RunInfo *info, uint32_t block_size);
 
@@ -36,6 +45,9 @@ MUST_USE Status journal_create(Files *files, const char *path, uint64_t size, co
 MUST_USE Status journal_open(const Cluster *cluster, const char *path, uint64_t run_id,
                              RunInfo *info, RunState *state, Journal **journal);
 void journal_close(Journal *journal);
+
+/* Makes the next sync cover what an earlier process wrote to it. */
+MUST_USE Status journal_adopt(const Journal *journal, Files *files);
 
 /* The size of the ring. */
 size_t journal_capacity(const Journal *journal);

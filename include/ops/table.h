@@ -36,7 +36,7 @@ typedef struct IndexOutcome
     IndexCounts counts;     /* what was removed and deleted is summed over the passes */
 } IndexOutcome;
 
-/* Filled in as far as the work got, also on an error. All zeros is an empty one. */
+/* Starts as all zeros, and is filled in as far as the work got, also on an error. */
 typedef struct TableOutcome
 {
     BlockNumber blocks_before;

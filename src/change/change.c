@@ -269,7 +269,7 @@ lift(Change *change, const uint8_t *control)
 {
     if (change->stage == STAGE_CONTROL_FENCED)
         TRY(fence_lift_control(change->files, control));
-    if (change->journal_path[0] != '\0')
+    if (change->journal_path[0] != '\0' && !journal_is_in_wal(change->journal_path))
         TRY(files_unlink(change->files, change->journal_path));
     TRY(files_sync(change->files));
     TRY(guard_drop_pid_file(change->guard));

@@ -11,13 +11,11 @@
 _Static_assert(JOURNAL_FRAME_SIZE + sizeof(RunState) <= MARK_AT,
                "a state must end before the mark");
 
-/* A larger file, taken over from the cluster, is used only this far. */
-#define MAX_SIZE ((uint64_t) 64 * 1024 * 1024)
-
 struct Journal
 {
     char *path;
-    int fd; /* for reading; -1 in a journal that this process made */
+    uint64_t base; /* where in that file it starts */
+    int fd;        /* for reading; -1 in a journal that this process made */
     uint64_t run_id;
     uint64_t size;
     uint64_t ring_at;
@@ -41,18 +39,35 @@ journal_min_size(const RunInfo *info, uint32_t block_size)
                                           (size_t) 4 * MAX_GROUP_PAGES));
 }
 
+bool
+journal_is_in_wal(const char *place)
+{
+    const char *name = place + sizeof(WAL_DIRECTORY);
+
+    return strncmp(place, WAL_DIRECTORY "/", sizeof(WAL_DIRECTORY)) == 0 &&
+           strspn(name, "0123456789ABCDEF") == WAL_NAME_LENGTH && name[WAL_NAME_LENGTH] == '+';
+}
+
 static Status
 new_journal(const char *path, uint64_t run_id, Journal **journal)
 {
     TRY(ALLOC(*journal, 1));
     **journal = (Journal){.path = strdup(path), .fd = -1, .run_id = run_id};
-    return GOT((*journal)->path);
+    TRY(GOT((*journal)->path));
+    if (journal_is_in_wal(path))
+    {
+        char *offset = strchr((*journal)->path, '+');
+
+        *offset = '\0';
+        (*journal)->base = strtoull(offset + 1, NULL, 10);
+    }
+    return OK;
 }
 
 static void
 set_size(Journal *journal, uint64_t file_size)
 {
-    journal->size = Min(file_size, MAX_SIZE) / JOURNAL_UNIT * JOURNAL_UNIT;
+    journal->size = Min(file_size, JOURNAL_MAX_SIZE) / JOURNAL_UNIT * JOURNAL_UNIT;
 }
 
 void
@@ -63,6 +78,12 @@ journal_close(Journal *journal)
     file_close(journal->fd);
     free(journal->path);
     free(journal);
+}
+
+Status
+journal_adopt(const Journal *journal, Files *files)
+{
+    return files_adopt(files, journal->path);
 }
 
 size_t
@@ -79,7 +100,7 @@ write_part(Journal *journal, Files *files, FrameKind kind, uint64_t sequence, ui
     Frame frame = {kind, journal->run_id, sequence, (uint32_t) (bytes->count - JOURNAL_FRAME_SIZE)};
 
     frame_seal(&frame, body_crc, bytes->items);
-    TRY(files_write(files, journal->path, at, bytes->items, bytes->count));
+    TRY(files_write(files, journal->path, journal->base + at, bytes->items, bytes->count));
     return files_sync_one(files, journal->path);
 }
 
@@ -158,7 +179,7 @@ write_mark(const Journal *journal, Files *files)
     uint8_t bytes[JOURNAL_FRAME_SIZE];
 
     frame_seal(&(Frame){FRAME_MARK, journal->run_id, journal->next_batch, 0}, 0, bytes);
-    return files_write(files, journal->path, MARK_AT, bytes, sizeof(bytes));
+    return files_write(files, journal->path, journal->base + MARK_AT, bytes, sizeof(bytes));
 }
 
 Status
@@ -185,7 +206,7 @@ read_part(const Journal *journal, FrameKind kind, uint64_t at, Frame *frame, Byt
     *found = false;
     if (at + JOURNAL_FRAME_SIZE > journal->size)
         return OK;
-    TRY(file_read(journal->fd, journal->path, head, sizeof(head), at));
+    TRY(file_read(journal->fd, journal->path, head, sizeof(head), journal->base + at));
     if (!frame_parse(head, frame, &version) || frame->run_id != journal->run_id ||
         frame->kind != kind || frame->length > journal->size - at - JOURNAL_FRAME_SIZE)
         return OK;
@@ -193,7 +214,7 @@ read_part(const Journal *journal, FrameKind kind, uint64_t at, Frame *frame, Byt
     bytes->count = 0;
     TRY(vec_reserve(bytes, JOURNAL_FRAME_SIZE + frame->length));
     TRY(file_read(journal->fd, journal->path, bytes->items, JOURNAL_FRAME_SIZE + frame->length,
-                  at));
+                  journal->base + at));
     *found = frame_is_whole(bytes->items, frame);
     if (*found && version != JOURNAL_VERSION)
         return with_hint(fail(ERR_UNSUPPORTED, "it has format version %u", version),
@@ -237,10 +258,11 @@ journal_open(const Cluster *cluster, const char *path, uint64_t run_id, RunInfo 
     Status status = new_journal(path, run_id, journal);
 
     if (status == OK)
-        status = file_open(cluster->storage.directory, path, &(*journal)->fd, &file);
+        status = file_open(cluster->storage.directory, (*journal)->path, &(*journal)->fd, &file);
     if (status == OK)
     {
-        set_size(*journal, (uint64_t) file.st_size);
+        set_size(*journal,
+                 (uint64_t) file.st_size - Min((uint64_t) file.st_size, (*journal)->base));
         status =
             in_context(read_headers(*journal, info, state, &bytes, &begun), "journal \"%s\"", path);
     }

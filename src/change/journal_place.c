@@ -120,6 +120,28 @@ search_database(void *best, int directory, const char *name)
     return OK;
 }
 
+/* A run that logs no pages leaves the last segment's end unused, and the server will overwrite it.
+ */
+static Status
+borrow_wal_tail(Change *change, const char *command, uint64_t least, uint64_t *size)
+{
+    const WalFormat *format = &change->wal_format;
+    Lsn start = wal_finishing_limit(format, change->state.wal.next);
+    uint64_t offset = (start - 1) % format->segment_size + 1;
+    char path[WAL_PATH_SIZE];
+    Donor segment = {0};
+
+    wal_segment_path(format, (start - 1) / format->segment_size, path);
+    consider(&segment, change->cluster->storage.directory, path, path);
+    *size = 0;
+    if (change->state.writes_wal || segment.size < offset + least)
+        return OK;
+    *size = segment.size - offset;
+    TRY(undo_log_save_range(change->undo, path, offset, Min(*size, JOURNAL_MAX_SIZE)));
+    TRY(undo_log_sync(change->undo));
+    return announce(change, command, "%s+%" PRIu64, path, offset);
+}
+
 static Status
 take_over(Change *change, const char *command, uint64_t least, uint64_t *size)
 {
@@ -127,7 +149,12 @@ take_over(Change *change, const char *command, uint64_t least, uint64_t *size)
 
     find_spare_segment(change, &donor);
     if (donor.size < least)
+    {
+        TRY(borrow_wal_tail(change, command, least, size));
+        if (*size > 0)
+            return OK;
         TRY(directory_each(change->cluster->storage.directory, "base", search_database, &donor));
+    }
     if (donor.size < least)
         return with_hint(with_detail(fail(ERR_REFUSED, "there is no room for the journal"),
                                      "It needs %" PRIu64 " kB, a spare WAL segment, or a "

@@ -152,7 +152,7 @@ open_journal(Change *change, const FenceNote *note)
     char *path = change->journal_path;
 
     /* The note is not proof enough that the file it names may be removed. */
-    if (strncmp(name, JOURNAL_NAME, strlen(JOURNAL_NAME)) != 0)
+    if (strncmp(name, JOURNAL_NAME, strlen(JOURNAL_NAME)) != 0 && !journal_is_in_wal(note->path))
         return fail(ERR_DAMAGE, "file \"PG_VERSION\" names \"%s\", which is no journal",
                     note->path);
     memcpy(path, note->path, FENCE_PATH_SIZE);
@@ -174,7 +174,7 @@ sync_leftovers(Change *change)
     TRY(files_adopt(change->files, "PG_VERSION"));
     TRY(files_adopt(change->files, CONTROL_PATH));
     if (change->journal)
-        TRY(files_adopt(change->files, change->journal_path));
+        TRY(journal_adopt(change->journal, change->files));
     return files_sync(change->files);
 }
 

@@ -49,7 +49,7 @@ index_scan(const IndexPass *pass, PageVisitor visit, void *context)
     BlockNumber window = Min((BlockNumber) (SCAN_BYTES / block_size), Max(pass->main->nblocks, 1));
     uint8_t *pages;
 
-    TRY(GOT(pages = malloc(window * block_size)));
+    TRY(GOT(pages = alloc_pages(window * block_size)));
     Status status = scan_windows(pass, pages, window, visit, context);
     free(pages);
     return status;

@@ -166,6 +166,20 @@ task_can_be_deferred(const Task *task)
            describe_debt(task, &(WalDebt){0});
 }
 
+static Status
+delete_empty_pages(const Run *run, const Assignment *assignment, Task *task)
+{
+    Task tidying = {.heap = task->heap};
+    Status status = perform(run, assignment, tidy_table_indexes, &tidying);
+
+    for (size_t i = 0; i < Min(tidying.outcome.indexes.count, task->outcome.indexes.count); i++)
+        task->outcome.indexes.items[i].counts.pages_deleted +=
+            tidying.outcome.indexes.items[i].counts.pages_deleted;
+    task->error = tidying.error;
+    table_outcome_free(&tidying.outcome);
+    return status;
+}
+
 Status
 schedule_deferred(const Run *run, Task *task)
 {
@@ -182,5 +196,5 @@ schedule_deferred(const Run *run, Task *task)
     if (task->error != OK || task->outcome.index_passes == 0)
         return OK;
     assignment.wal_deferred = false;
-    return perform(run, &assignment, tidy_table_indexes, task);
+    return delete_empty_pages(run, &assignment, task);
 }
