@@ -48,8 +48,7 @@ subtest 'not one byte free' => sub {
     succeeds('with a spare WAL segment', @vacuum, '--wal=skip', with_free($datadir, 0));
 
     ok($trial->remove_spare_segments, 'the spare segments are gone');
-    refused(qr/no room for the journal.*--journal-dir/s,
-        'without one', @vacuum, '--wal=skip', with_free($datadir, 0));
+    succeeds('without one', @vacuum, '--wal=skip', with_free($datadir, 0));
     succeeds('with --journal-dir',
         @vacuum, '--wal=skip', '--journal-dir', $trial->elsewhere, with_free($datadir, 0));
     refused(qr/within.*hint/s, 'a journal directory in the cluster', @vacuum, '--journal-dir',

@@ -97,6 +97,7 @@ subtest 'the journal on a full disk with no spare segment' => sub {
 
     # This starts a new segment.
     run_or_die([ $source->bin('pg_resetwal'), $source->datadir ]);
+    $source->start->stop;
     my $tear = { calls => ['write'], path => "$heap\$", tear_at => 1 };
     my $undo = $cluster->reset_to($source)->dir . '/undo';
     my $state = $cluster->fingerprint;

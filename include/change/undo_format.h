@@ -1,4 +1,4 @@
-/* The records of an undo file, as pure functions on bytes. docs/undo-format.md specifies them. */
+/* The records of an undo file, as pure functions on bytes. docs/formats.md specifies them. */
 #ifndef CHANGE_UNDO_FORMAT_H
 #define CHANGE_UNDO_FORMAT_H
 

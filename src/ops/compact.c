@@ -7,11 +7,11 @@
 
 #include "ops/commands.h"
 #include "ops/compact_job.h"
+#include "plan/packing.h"
 #include "util/workers.h"
 
-/* Unless it is named, a table must gain at least this part of its size, and this many blocks. */
-#define LEAST_GAIN_DIVISOR 100
-#define LEAST_GAIN_BLOCKS 8
+/* What beginning and ending a table's job costs, in blocks written. */
+#define FIXED_WORK 8
 
 typedef struct Planning
 {
@@ -105,7 +105,7 @@ is_worth_it(const Run *run, const Task *task)
         (task->heap_bytes + task->index_bytes) / run->cluster->storage.layout.block_size;
 
     return names_tables(run->request) ||
-           plan_blocks_gained(&task->plan) >= Max(blocks / LEAST_GAIN_DIVISOR, LEAST_GAIN_BLOCKS);
+           compaction_is_worthwhile(blocks, plan_blocks_gained(&task->plan));
 }
 
 static double
@@ -113,8 +113,7 @@ gain_for_work(const Task *task)
 {
     const CompactPlan *plan = &task->plan;
 
-    return (double) plan_blocks_gained(plan) /
-           (double) (plan_blocks_written(plan) + LEAST_GAIN_BLOCKS);
+    return (double) plan_blocks_gained(plan) / (double) (plan_blocks_written(plan) + FIXED_WORK);
 }
 
 static int
