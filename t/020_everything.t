@@ -29,6 +29,18 @@ sub check_damaged_indexes {
     return;
 }
 
+sub check_compact {
+    my ($cluster, $before) = @_;
+    my $run = $cluster->reltool_json(qw(compact --all --no-sync));
+    exits($run, 0, 'compact');
+    my $table = relation_in($run, 'indexed');
+    cmp_ok($table->{bytes_after}, '<', $table->{bytes_before},
+        'shrinks the table with all indexes');
+    judge_ok($cluster, $before, 'the judge passes after compact', in_place => 1);
+    $cluster->destroy;
+    return;
+}
+
 sub check_version {
     my ($server) = @_;
     my $cluster  = everything_cluster(server => $server)->start;
@@ -60,6 +72,8 @@ sub check_version {
     exits($inspect, 0, 'inspect');
     is(sum0(values %{ $inspect->{json}{categories} }), $inspect->{json}{total_bytes}, 'adds up');
     is_deeply($inspect->{json}{orphans}, [], 'and finds no orphan');
+
+    check_compact($cluster->copy, $before);
 
     # Every other version freezes, too.
     my $run = $cluster->reltool_json('vacuum', '--no-sync', $server->major % 2 ? '--freeze' : ());

@@ -51,6 +51,11 @@ sub upgrade {
 my ($cluster, $old) = upgrade();
 my $before = snapshot($cluster);
 ok(dead_tuples($cluster)->{'postgres.indexed'}, 'dead tuples survive the upgrade');
+my $compacted = $cluster->copy;
+exits($compacted->reltool(qw(compact --all --no-sync)), 0, 'compact');
+judge_ok($compacted, $before, 'the judge passes after compact', in_place => 1);
+$compacted->destroy;
+
 exits($cluster->reltool(qw(vacuum --no-sync)), 0, 'vacuum');
 is_deeply(dead_tuples($cluster), {}, 'none is left');
 judge_ok($cluster, $before, 'the judge passes', in_place => 1);

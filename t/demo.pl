@@ -1,4 +1,4 @@
-# "make demo": bloats a scratch cluster, vacuums it offline, and has the server check the result.
+# "make demo": bloats a scratch cluster, vacuums and compacts it, and has the server check it.
 
 use strict;
 use warnings;
@@ -21,23 +21,28 @@ sub measure {
     return \%figures;
 }
 
+sub show_run {
+    my ($cluster, $command, @options) = @_;
+    print "\n\$ pg_reltool $command @options -D ", $cluster->datadir, "\n";
+    my $run = $cluster->reltool($command, @options);
+    print $run->{stdout}, $run->{stderr};
+    die "pg_reltool exited with $run->{exit}\n" if $run->{exit};
+    return measure($cluster);
+}
+
 STDOUT->autoflush;
-printf
-  "Making a scratch PostgreSQL %d cluster: a table of %d rows, the last three quarters deleted.\n",
+printf "Making a scratch PostgreSQL %d cluster: a table of %d rows, four in five deleted.\n",
   default_server()->major, $ROWS;
-my $cluster  = workload_cluster('tail', $ROWS);
+my $cluster  = workload_cluster('dense', $ROWS);
 my $snapshot = snapshot($cluster);
-my $before   = measure($cluster);
+my @stages =
+  (measure($cluster), map { show_run($cluster, $_, qw(-t accounts)) } qw(vacuum compact));
 
-printf "\n\$ pg_reltool vacuum -D %s\n", $cluster->datadir;
-my $run = $cluster->reltool('vacuum');
-print $run->{stdout}, $run->{stderr};
-die "pg_reltool exited with $run->{exit}\n" if $run->{exit};
-
-my $after = measure($cluster);
-printf "\n%-12s %10s %10s\n", 'accounts', 'before', 'after';
-printf "%-12s %10d %10d\n", $_, $before->{$_}, $after->{$_}
-  for 'live rows', 'dead tuples', 'table (kB)';
+my $LINE = "%-12s %10s %14s %14s\n";
+printf "\n$LINE", 'accounts', 'before', 'after vacuum', 'after compact';
+for my $figure ('live rows', 'dead tuples', 'table (kB)') {
+    printf $LINE, $figure, map { $_->{$figure} } @stages;
+}
 
 print
   "\nStarting the server to check rows, checksums, indexes and maps, before and after new writes.\n";

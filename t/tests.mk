@@ -1,7 +1,7 @@
 # The tests and linters. docs/testing.md describes the targets and their variables.
 
 TESTS ?= $(sort $(wildcard t/unit/*.c)) $(sort $(wildcard t/*.t))
-THREADED_TESTS = $(shell grep -lE -e "--jobs|[' ]-j ?[2-9']|workers_|pthread_" $(TESTS))
+THREADED_TESTS = $(shell grep -lE -e "--jobs|[' ]-j ?[2-9']|workers_|pthread_|run_tasks|\.threads" $(TESTS))
 JOBS ?= $(shell nproc)
 PROVE_FLAGS ?=
 
@@ -55,7 +55,7 @@ check-tsan: ## run the tests that use threads under ThreadSanitizer
 	@$(MAKE) --no-print-directory check $(call build_in,tsan) CFLAGS='-O1 -g -fsanitize=thread' \
 		TESTS='$(THREADED_TESTS)'
 
-demo: test-packages ## bloat a scratch cluster, vacuum it, and let the server check the result
+demo: test-packages ## bloat a scratch cluster, vacuum and compact it, and let the server check the result
 	@$(SUBMAKE) -s $(BINARY)
 	@$(PERL) t/demo.pl
 

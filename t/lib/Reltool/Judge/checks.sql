@@ -46,7 +46,10 @@ CREATE FUNCTION judge.check_structure(index regclass, method name) RETURNS SETOF
 LANGUAGE plpgsql AS $$
 BEGIN
     IF method = 'btree' THEN
-        PERFORM bt_index_parent_check(index, heapallindexed => true);
+        EXECUTE format('SELECT bt_index_parent_check($1, heapallindexed => true, rootdescend => $2%s)',
+                       (SELECT ', checkunique => true' FROM pg_proc
+                        WHERE proname = 'bt_index_parent_check' AND 'checkunique' = ANY (proargnames)))
+        USING index, (bt_metap(index::text)).version >= 4;
     ELSIF method = 'gin' AND to_regproc('gin_index_check') IS NOT NULL THEN
         PERFORM gin_index_check(index);
     END IF;
