@@ -50,6 +50,7 @@ my @errors = (
     [ 'vacuum -a -d x d',               qr/--all and --dbname cannot be used together/ ],
     [ 'vacuum --no-process-main --no-process-toast d', qr/cannot be used together/ ],
     [ 'truncate --freeze d',      qr/--freeze does not apply to "truncate"\n.*option of: vacuum/ ],
+    [ 'compact -T x d',           qr/no tables were chosen\n.*pass --all/ ],
     [ 'resume -n d',              qr/--dry-run does not apply to "resume"/ ],
     [ 'undo',                     qr/no undo file specified/ ],
     [ 'undo d',                   qr/"d" was taken as the undo file/ ],
@@ -108,7 +109,7 @@ my $environment = { env => { PGDATA => $nowhere } };
 like(reltool($_, $environment)->{stderr}, qr/\Q$nowhere\E/, "$_ takes PGDATA")
   for qw(inspect status);
 like(reltool(@{$_}, $environment)->{stderr}, qr/ignores PGDATA/, "@{$_} ignores PGDATA")
-  for ['vacuum'], [qw(vacuum -n)], ['truncate'], ['resume'], [qw(undo file)];
+  for ['vacuum'], [qw(vacuum -n)], ['truncate'], [qw(compact -a)], ['resume'], [qw(undo file)];
 exits(reltool(qw(simulate --relations=1 --interleavings=0), $environment),
     0, 'simulate ignores PGDATA');
 

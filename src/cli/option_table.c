@@ -11,7 +11,8 @@
 
 static const OptionSpec specs[OPT_COUNT] = {
     [OPT_PGDATA] = {"pgdata", 'D', "DIR", "the data directory", "What to work on"},
-    [OPT_ALL] = {"all", 'a', NULL, "every table of every database (the default)"},
+    [OPT_ALL] = {"all", 'a', NULL,
+                 "every table of every database (the default,\nexcept for compact)"},
     [OPT_DBNAME] = {"dbname", 'd', "PATTERN", "these databases only", .alias = "database"},
     [OPT_SCHEMA] = {"schema", 's', "PATTERN", "tables in these schemas only"},
     [OPT_TABLE] = {"table", 't', "PATTERN",
