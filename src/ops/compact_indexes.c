@@ -66,8 +66,19 @@ settle(CompactJob *job, const IndexPass *pass)
     IndexCounts counts = {0};
 
     monitor_phase(job->monitor, "tidying an index", job->name);
-    TRY(index_settle(job->description.indexes[job->cursor.index].method, pass,
-                     job->description.first_moved, &counts));
+
+    Status status = index_settle(job->description.indexes[job->cursor.index].method, pass,
+                                 job->description.first_moved, &counts);
+
+    /* There is no way back, and every resume would meet the same damage. The entries are right. */
+    if (status != OK && status->kind == ERR_DAMAGE)
+    {
+        status = with_detail(status, "The table was compacted, but this index was not tidied.");
+        job->early_end =
+            first_error(with_hint(status, "Rebuild the index with REINDEX."), job->early_end);
+        return OK;
+    }
+    TRY(status);
     counts.entries_removed += total->entries_removed;
     *total = counts;
     return OK;

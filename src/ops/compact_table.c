@@ -47,7 +47,8 @@ pass_on_share(void *outer, uint64_t bytes)
 {
     const Monitor *monitor = outer;
 
-    monitor->advance(monitor->context, bytes / PASSES);
+    if (monitor)
+        monitor->advance(monitor->context, bytes / PASSES);
 }
 
 static const char *
@@ -55,7 +56,7 @@ pass_on_stop(void *outer)
 {
     const Monitor *monitor = outer;
 
-    return monitor->stop_reason(monitor->context);
+    return monitor ? monitor->stop_reason(monitor->context) : NULL;
 }
 
 static void
@@ -182,7 +183,8 @@ require_time(const Compaction *c)
 {
     const Monitor *monitor = c->run->request->monitor;
 
-    if (monitor->seconds_left(monitor->context) >= c->task->plan.seconds * JOB_TO_PLAN_RATIO)
+    if (!monitor ||
+        monitor->seconds_left(monitor->context) >= c->task->plan.seconds * JOB_TO_PLAN_RATIO)
         return monitor_check(monitor);
     return with_hint(fail(ERR_UNSUPPORTED, "it might not be done within the time limit"),
                      "Allow more time, or use \"pg_reltool vacuum\", which can stop anywhere.");
