@@ -21,7 +21,9 @@ for my $seed ($first .. $first + $count - 1) {
     my @flaws   = $history->play;
     my @traits  = $history->traits;
     $tally{$_}++ for "PostgreSQL $major", @traits;
-    next if ok(!@flaws, "seed $seed on $major: " . $history->command . ' (' . join(', ', @traits) . ')');
+    next
+      if ok(!@flaws,
+        "seed $seed on $major: " . $history->command . ' (' . join(', ', @traits) . ')');
     diag(substr $_, 0, 3000) for splice @flaws, 0, 8;
     diag("Replay: make histories PG_VERSION=$major SEED=$seed HISTORIES=1 RELTOOL_KEEP=1");
 }

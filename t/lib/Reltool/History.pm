@@ -54,7 +54,7 @@ sub _template {
             server      => $server,
             checksums   => $checksums,
             wal_segsize => 1,
-            conf        => { $server->major < 13 ? (wal_keep_segments => 500) : (wal_keep_size => 500) }
+            conf => { $server->major < 13 ? (wal_keep_segments => 500) : (wal_keep_size => 500) }
         )->start(conf => { synchronous_commit => 'off' });
         $cluster->psql($TEMPLATE);
         $cluster->stop;
@@ -63,11 +63,12 @@ sub _template {
 
 sub new {
     my ($class, $server, $seed) = @_;
-    return bless { server => $server, dice => Reltool::History::Dice->new($seed), traits => {} }, $class;
+    return bless { server => $server, dice => Reltool::History::Dice->new($seed), traits => {} },
+      $class;
 }
 
 # What was met, for the tally.
-sub traits  { my ($self) = @_; my @traits = sort keys %{ $self->{traits} }; return @traits }
+sub traits { my ($self) = @_; my @traits = sort keys %{ $self->{traits} }; return @traits }
 sub command { my ($self) = @_; return $self->{command} ? join q{ }, $self->{command}->words : q{} }
 
 sub _note {
@@ -85,7 +86,7 @@ sub _copy {
 sub _set_up {
     my ($self)    = @_;
     my $dice      = $self->{dice};
-    my $cluster   = $self->{cluster} = $self->_copy(_template($self->{server}, $dice->below(2)));
+    my $cluster   = $self->{cluster}   = $self->_copy(_template($self->{server}, $dice->below(2)));
     my $wal_level = $self->{wal_level} = $dice->weighted(replica => 6, logical => 3, minimal => 1);
     $cluster->configure(
         wal_level => $wal_level,
@@ -128,8 +129,11 @@ sub _live {
 
 sub _run_earlier {
     my ($self) = @_;
-    my $command =
-      Reltool::History::Command->new($self->{dice}, selection => [qw(-s public)], replayable => 1);
+    my $command = Reltool::History::Command->new(
+        $self->{dice},
+        selection  => [qw(-t public.*)],
+        replayable => 1
+    );
     append_file($self->{transcript}, '-- ' . join(q{ }, $command->words) . "\n");
     return $command->run($self->{cluster});
 }
@@ -141,7 +145,9 @@ sub _choose_command {
     $self->{only}     = $dice->pick($self->{schema}->names) if $scope eq 'table';
     $self->{catalogs} = $scope eq 'catalogs' ? 1 : 0;
     $self->{command}  = Reltool::History::Command->new($dice,
-        selection => $self->{only} ? [ '-t', $self->{only} ] : $self->{catalogs} ? ['--all'] : [qw(-s public)]);
+          selection => $self->{only} ? [ '-t', $self->{only} ]
+        : $self->{catalogs} ? ['--all']
+        :                     [qw(-t public.*)]);
     return $self->_note($self->{command}->name, $self->{catalogs} ? 'catalogs' : ());
 }
 
@@ -197,6 +203,12 @@ sub _check_skips {
       grep { $_->{reason} !~ $excuse } @{ $report->{skipped} };
 }
 
+# Unless it is named, compact leaves alone a table that would gain under 8 blocks.
+sub _is_not_worth_it {
+    my ($found, $server, $tool) = @_;
+    return $tool->{tuples} == $found->{tuples} && $found->{blocks} - $server->{blocks} < 8;
+}
+
 sub _compare_heap {
     my ($self, $heap) = @_;
     my ($found, $server, $tool) = (@{$heap}{qw(found server)}, _measure($self->{cluster}, $heap));
@@ -204,8 +216,14 @@ sub _compare_heap {
     $self->_note('blocks cut')     if $tool->{blocks} < $found->{blocks};
     if ($self->{command}->name eq 'truncate') {
         return $tool->{ends_empty} ? 'its last block is empty' : (),
-          $tool->{tuples} != $found->{tuples} ? "$tool->{tuples} of $found->{tuples} tuples are left" : ();
+          $tool->{tuples} != $found->{tuples}
+          ? "$tool->{tuples} of $found->{tuples} tuples are left"
+          : ();
     }
+    return
+         if $self->{catalogs}
+      && $self->{command}->name eq 'compact'
+      && _is_not_worth_it($found, $server, $tool);
     return $tool->{tuples} != $server->{tuples}
       ? "$tool->{tuples} of $found->{tuples} tuples are left, and the server leaves $server->{tuples}"
       : (),
@@ -218,7 +236,8 @@ sub _compare_heaps {
     my ($self, $report) = @_;
     my %skipped = map { $_->{name} => 1 } @{ $report->{skipped} };
     my @flaws;
-    for my $heap (grep { !$skipped{ $_->{name} } && !$skipped{ $_->{table} } } @{ $self->{heaps} }) {
+    for my $heap (grep { !$skipped{ $_->{name} } && !$skipped{ $_->{table} } } @{ $self->{heaps} })
+    {
         push @flaws, map { "$heap->{name}: $_" } $self->_compare_heap($heap);
     }
     return @flaws;

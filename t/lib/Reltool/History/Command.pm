@@ -8,17 +8,13 @@ use warnings;
 
 use List::Util      qw(uniq);
 use Reltool::System qw(scratch_dir remove_tree);
-use Reltool::Tool   qw(reltool);
 
 my $UNFINISHED = 3;
-my $has_compact;
 
 # Options: selection (a list of arguments), and replayable, which rules out --wal=skip.
 sub new {
     my ($class, $dice, %options) = @_;
-    $has_compact //= reltool('--help')->{stdout} =~ /^\s+compact\b/m;
-    my $name = $dice->weighted(vacuum => 5, compact => 4, truncate => 1);
-    $name = 'vacuum' if $name eq 'compact' && !$has_compact;
+    my $name    = $dice->weighted(vacuum => 5, compact => 7, truncate => 1);
     my @options = (
         '--jobs=' . $dice->pick(1, 1, 2, 4),
         $name ne 'truncate'   && $dice->one_in(2) ? '--memory=64kB' : (),
@@ -37,7 +33,11 @@ sub new {
 }
 
 sub name { my ($self) = @_; return $self->{name} }
-sub has  { my ($self, $option) = @_; return scalar grep { $_ eq $option } @{ $self->{options} } }
+
+sub has {
+    my ($self, $option) = @_;
+    return scalar grep { $_ eq $option } @{ $self->{options} };
+}
 
 sub words {
     my ($self) = @_;
@@ -68,7 +68,8 @@ sub _attempt {
     my $calls = @{ $copy->reltool($self->words, { shim => { no_sync => 1 } })->{calls} };
     $copy->destroy;
     my $point = 1 + int($calls * $self->{dice}->below(1000) / 1000);
-    my $run = $cluster->reltool($self->words, @more, { shim => { no_sync => 1, tear_at => $point } });
+    my $run =
+      $cluster->reltool($self->words, @more, { shim => { no_sync => 1, tear_at => $point } });
     die "$run->{command} exits with $run->{exit}: $run->{stderr}\n"
       if !$run->{hit} && $run->{exit} != 0 && $run->{exit} != 2;
     push @{ $self->{ways} }, 'killed' if $run->{hit};
@@ -95,7 +96,8 @@ sub _run_and_undo {
 
     my $differing = sub {
         my $is = $cluster->fingerprint;
-        return grep { ($was->{$_} // q{}) ne ($is->{$_} // q{}) } uniq sort keys %{$was}, keys %{$is};
+        return grep { ($was->{$_} // q{}) ne ($is->{$_} // q{}) } uniq sort keys %{$was},
+          keys %{$is};
     };
     if ($differing->()) {
         _succeed($cluster, 'undo', "$directory/undo");

@@ -19,8 +19,8 @@ sub below {
 }
 
 sub between { my ($self, $low, $high) = @_; return $low + $self->below($high - $low + 1) }
-sub one_in  { my ($self, $odds)       = @_; return $self->below($odds) == 0 }
-sub pick    { my ($self, @choices)    = @_; return $choices[ $self->below(scalar @choices) ] }
+sub one_in  { my ($self, $odds)    = @_; return $self->below($odds) == 0 }
+sub pick    { my ($self, @choices) = @_; return $choices[ $self->below(scalar @choices) ] }
 
 # weighted(CHOICE => WEIGHT, ...)
 sub weighted {

@@ -52,7 +52,10 @@ sub _table {
     };
 }
 
-sub names { my ($self) = @_; return map { $_->{name} } @{ $self->{tables} } }
+sub names {
+    my ($self) = @_;
+    return map { $_->{name} } @{ $self->{tables} };
+}
 
 sub _values {
     my ($self, $table, $id) = @_;
@@ -100,13 +103,16 @@ sub _storage {
     return
         'WITH (fillfactor = '
       . $self->{dice}->pick(100, 100, 90, 50, $table->{rows} > 1000 ? 70 : 10)
-      . ($table->{kind} eq 'catalog' ? ', user_catalog_table = on)' : ')');
+      . ($table->{kind} eq 'catalog' ? ', user_catalog_table = on)'      : ')');
 }
 
 sub _create {
     my ($self, $table) = @_;
     my ($dice, $name)  = ($self->{dice}, $table->{name});
-    my $columns = '(id int' . ($table->{keyed} ? ' PRIMARY KEY' : q{}) . ', k int, word text, '
+    my $columns =
+        '(id int'
+      . ($table->{keyed} ? ' PRIMARY KEY' : q{})
+      . ', k int, word text, '
       . 'body text, tags int[], spot point, span int4range, note text)';
     my $external = "ALTER TABLE $name ALTER body SET STORAGE EXTERNAL";
     my $middle   = int($table->{rows} / 2);
@@ -128,7 +134,10 @@ sub _create {
     return @tables, $external, $dice->one_in(2) ? (@indexes, $fill) : ($fill, @indexes);
 }
 
-sub creation { my ($self) = @_; return map { $self->_create($_) } @{ $self->{tables} } }
+sub creation {
+    my ($self) = @_;
+    return map { $self->_create($_) } @{ $self->{tables} };
+}
 
 # Small sets near one another collide, which makes multixacts; large ones empty whole pages.
 sub _some_rows {
@@ -171,7 +180,8 @@ sub _upsert {
 sub _lock_rows {
     my ($self, $table) = @_;
     my $mode = $self->{dice}->pick('KEY SHARE', 'KEY SHARE', 'SHARE', 'NO KEY UPDATE', 'UPDATE');
-    return "SELECT count(*) FROM (SELECT FROM $table->{name} WHERE "
+    return
+        "SELECT count(*) FROM (SELECT FROM $table->{name} WHERE "
       . $self->_some_rows($table)
       . " FOR $mode SKIP LOCKED) s";
 }
@@ -206,13 +216,13 @@ sub work {
     my $table  = $self->{dice}->pick(@{ $self->{tables} });
     my $name   = $table->{name};
     return $self->{dice}->weighted(
-        sub { $self->_append($table, $self->_count($table)) }                  => 6,
-        sub { $self->_update($table) }                                         => 10,
-        sub { "DELETE FROM $name WHERE " . $self->_some_rows($table) }         => 6,
-        sub { $self->_upsert($table) }                                         => 3,
-        sub { $self->_lock_rows($table) }                                      => 8,
+        sub { $self->_append($table, $self->_count($table)) }                      => 6,
+        sub { $self->_update($table) }                                             => 10,
+        sub { "DELETE FROM $name WHERE " . $self->_some_rows($table) }             => 6,
+        sub { $self->_upsert($table) }                                             => 3,
+        sub { $self->_lock_rows($table) }                                          => 8,
         sub { "SELECT count(note) FROM $name WHERE " . $self->_some_rows($table) } => 2,
-        sub { $self->_definition($table) }                                     => 2,
+        sub { $self->_definition($table) }                                         => 2,
     )->();
 }
 

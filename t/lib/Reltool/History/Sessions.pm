@@ -58,14 +58,16 @@ sub _work {
 
 sub _savepoint {
     my ($self, $session) = @_;
-    my $verb = $self->{dice}->pick('SAVEPOINT', $session->{depth} > 1 ? ('RELEASE', 'ROLLBACK TO') : ());
+    my $verb =
+      $self->{dice}->pick('SAVEPOINT', $session->{depth} > 1 ? ('RELEASE', 'ROLLBACK TO') : ());
     $session->{depth} += { SAVEPOINT => 1, RELEASE => -1 }->{$verb} // 0;
     return $self->_run($session, "$verb s");
 }
 
 sub _begin {
     my ($self, $session) = @_;
-    my $level = $self->{dice}->weighted('READ COMMITTED' => 4, 'REPEATABLE READ' => 1, SERIALIZABLE => 1);
+    my $level =
+      $self->{dice}->weighted('READ COMMITTED' => 4, 'REPEATABLE READ' => 1, SERIALIZABLE => 1);
     $session->{depth} = 1;
     $self->_run($session, "BEGIN ISOLATION LEVEL $level");
     return $self->_work($session);
@@ -97,9 +99,9 @@ sub _step {
         sub { $self->_end($session, 'PREPARE') }  => 1,
       )
       : (
-        sub { $self->_work($session) }                                            => 6,
-        sub { $self->_begin($session) }                                           => 8,
-        sub { $self->_end_prepared($session) }                                    => 2,
+        sub { $self->_work($session) }                                                => 6,
+        sub { $self->_begin($session) }                                               => 8,
+        sub { $self->_end_prepared($session) }                                        => 2,
         sub { $self->_run($session, $self->{schema}->maintenance($self->_is_quiet)) } => 2,
       );
     return $dice->weighted(@choices)->();

@@ -316,7 +316,9 @@ BEGIN
     SET LOCAL session_replication_role = replica;
     PERFORM judge.plan_only('seqscan');
     UPDATE pg_class SET relkind = 'r', relhasrules = false WHERE oid = rel AND relkind = 'm';
-    UPDATE pg_index SET indisunique = false, indisexclusion = false WHERE indrelid = rel;
+    -- With indcheckxmin, the planner would pass over an index whose row this has just changed.
+    UPDATE pg_index SET indisunique = false, indisexclusion = false, indcheckxmin = false
+    WHERE indrelid = rel;
     FOR round IN 0 .. 30 LOOP
         EXIT WHEN columns IS NULL OR copied = 0 OR pg_relation_size(rel) > size;
         EXECUTE format('INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE '
