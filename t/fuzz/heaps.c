@@ -1,0 +1,197 @@
+/* One page of a heap, a catalog or a map, in the setting of a real cluster. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "catalog/btree_recipe.h"
+#include "fuzz.h"
+#include "heap/prune.h"
+#include "ops/commands.h"
+#include "ops/inspect.h"
+#include "plan/eligibility.h"
+#include "plan/heap_rules.h"
+
+#define FIRST_USER_OID 16384
+#define TUPLE_HEADER_BYTES 23
+
+/* Only a dead tuple goes, and one that stays keeps its place and all after its header. */
+static void
+check_tuples_stay(const PagePlan *plan, const uint8_t *page, const uint8_t *pruned)
+{
+    for (OffsetNumber number = 1; number <= page_max_offset(page); number++)
+    {
+        LinePointer was = page_line(page, number);
+        TupleState state = plan->lines[number].verdict.state;
+
+        if (was.state != LP_NORMAL)
+            continue;
+        if (number > page_max_offset(pruned) || page_line(pruned, number).state != LP_NORMAL)
+        {
+            PROMISE(state == TUPLE_DEAD || state == TUPLE_RECENTLY_DEAD);
+            continue;
+        }
+
+        LinePointer is = page_line(pruned, number);
+        PROMISE(is.length == was.length);
+        PROMISE(memcmp(page + was.offset + TUPLE_HEADER_BYTES,
+                       pruned + is.offset + TUPLE_HEADER_BYTES,
+                       was.length - (size_t) TUPLE_HEADER_BYTES) == 0);
+    }
+}
+
+bool
+fuzz_heap(Input *input)
+{
+    static Visibility *visibility;
+    static PagePlan plan;
+    static PagePlan again;
+    static uint8_t pruned[FUZZ_BLOCK_SIZE];
+    const Transactions *transactions = fixture_transactions();
+    BlockNumber block = get_u16(input->parameters + PARAMETER_BLOCK);
+    Layout layout = {input->version, FUZZ_BLOCK_SIZE, 131072, false};
+    FullXid horizon = transactions_horizon(transactions, INVALID_OID, false, NULL);
+    HeapRules rules = {.layout = &layout,
+                       .horizon = horizon - input->choice % 32,
+                       .frozen_xid = input->flags & 4 ? FIRST_NORMAL_XID : 0,
+                       .next_xid = transactions_next_xid(transactions),
+                       .free_dead_lines = !(input->flags & 1),
+                       .freeze = input->flags & 2};
+
+    if (!visibility)
+        MUST(visibility_create(transactions, &visibility));
+    if (input->length != FUZZ_BLOCK_SIZE ||
+        !accepted(page_verify(input->bytes, FUZZ_BLOCK_SIZE, block, false)) ||
+        !accepted(heap_page_plan(&rules, visibility, block, input->bytes, &plan)))
+        return false;
+    if (!plan.summary.changes)
+        return true;
+
+    heap_page_apply(&rules, &plan, input->bytes, pruned);
+    MUST(page_verify(pruned, FUZZ_BLOCK_SIZE, block, false));
+    check_tuples_stay(&plan, input->bytes, pruned);
+    MUST(heap_page_plan(&rules, visibility, block, pruned, &again));
+    PROMISE(again.summary.live_tuples == plan.summary.live_tuples);
+    PROMISE(again.summary.lines_in_use == plan.summary.lines_left);
+    return true;
+}
+
+/* Runs the code while the input stands in for the page that its parameters name. */
+static bool
+with_page_in_place(const Input *input, bool (*code)(const Input *input))
+{
+    const Storage *storage = &fixture_cluster()->storage;
+    Oid database = get_u32(input->parameters + PARAMETER_DATABASE);
+    RelLocator locator = {database ? DEFAULT_TABLESPACE : GLOBAL_TABLESPACE, database,
+                          get_u32(input->parameters + PARAMETER_FILENODE)};
+    off_t at = (off_t) get_u16(input->parameters + PARAMETER_BLOCK) * FUZZ_BLOCK_SIZE;
+    uint8_t original[FUZZ_BLOCK_SIZE];
+    char path[REL_PATH_SIZE];
+    bool is_ok = false;
+
+    segment_path(&storage->layout, locator,
+                 (ForkNumber) (input->parameters[PARAMETER_FORK] % INIT_FORK), 0, path);
+
+    int fd = openat(storage->directory, path, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    if (input->length == FUZZ_BLOCK_SIZE &&
+        pread(fd, original, FUZZ_BLOCK_SIZE, at) == FUZZ_BLOCK_SIZE)
+    {
+        PROMISE(pwrite(fd, input->bytes, FUZZ_BLOCK_SIZE, at) == FUZZ_BLOCK_SIZE);
+        is_ok = code(input);
+        PROMISE(pwrite(fd, original, FUZZ_BLOCK_SIZE, at) == FUZZ_BLOCK_SIZE);
+    }
+    PROMISE(close(fd) == 0);
+    return is_ok;
+}
+
+static void
+check_relations(const Database *database, bool with_recipes)
+{
+    const Transactions *transactions = fixture_transactions();
+    BtreeRecipe recipes[8];
+    Oid btrees[lengthof(recipes)];
+    size_t count = 0;
+
+    for (size_t i = 0; i < database->nrelations; i++)
+    {
+        const Relation *relation = &database->relations[i];
+        size_t indexes = 0;
+
+        PROMISE(relation->name && relation->schema);
+        PROMISE(database_relation(database, relation->oid) == relation);
+        for (const Relation *index = relation->first_index; index; index = index->next_index)
+            PROMISE(index->owner == relation && ++indexes < database->nrelations);
+        if (relation->selected && accepted(heap_check_eligible(transactions, relation)))
+            PROMISE(heap_rules_for(fixture_cluster(), transactions, relation).horizon <=
+                    transactions_next_xid(transactions));
+        if (relation->method == AM_BTREE && relation->oid >= FIRST_USER_OID &&
+            count < lengthof(btrees))
+            btrees[count++] = relation->oid;
+    }
+    if (with_recipes && count > 0)
+        accepted(catalog_btree_recipes(fixture_cluster(), transactions, database, btrees, count,
+                                       recipes));
+}
+
+static bool
+load_catalog(const Input *input)
+{
+    Catalog *catalog;
+    bool is_ok = true;
+
+    if (!accepted(
+            catalog_load(fixture_cluster(), fixture_transactions(), &(Selection){0}, &catalog)))
+        return false;
+    for (size_t i = 0; i < catalog->ndatabases; i++)
+    {
+        is_ok &= catalog->databases[i].error == OK;
+        check_relations(&catalog->databases[i], input->flags & 1);
+    }
+    catalog_free(catalog);
+    return is_ok;
+}
+
+bool
+fuzz_catalog(Input *input)
+{
+    return with_page_in_place(input, load_catalog);
+}
+
+static bool
+run_command(const Input *input)
+{
+    void (*const commands[])(const Request *, RunResult *) = {vacuum_run, compact_run,
+                                                              truncate_run};
+    Pattern pattern = {PATTERN_TABLE, false, "small*"};
+    Request request = {.data_directory = fixture_cluster()->path,
+                       .selection = {&pattern, 1, 1},
+                       .change = {.dry_run = true},
+                       .memory = (size_t) 1024 * 1024,
+                       .jobs = 1,
+                       .freeze = input->flags & 1,
+                       .invalidate_indexes = input->flags & 2};
+
+    if (input->choice % 4 == 3)
+    {
+        Inspection inspection = {0};
+        bool is_ok = accepted(inspect_run(&request, &(InspectOptions){true, 1}, &inspection));
+
+        inspection_free(&inspection);
+        return is_ok;
+    }
+
+    RunResult result = {0};
+    commands[input->choice % 4](&request, &result);
+    PROMISE(result.outcome != OUTCOME_UNFINISHED);
+
+    bool is_done = result.outcome == OUTCOME_DONE;
+    run_result_free(&result);
+    return is_done;
+}
+
+/* Whole commands, as dry runs: what one layer has let through must not trip the next. */
+bool
+fuzz_table(Input *input)
+{
+    return with_page_in_place(input, run_command);
+}
