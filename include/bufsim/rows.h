@@ -9,6 +9,7 @@
 
 #define LONGEST_LINE 8192
 #define MOST_FIELDS 64
+#define MOST_BLANK_LINES 10000 /* in a row */
 
 /* All zeros, with "file" set, is at the start. */
 typedef struct Rows

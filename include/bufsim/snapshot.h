@@ -12,6 +12,8 @@
 /* All zeros is an empty one. */
 typedef struct Snapshot
 {
+    uint64_t most_rows; /* the caller's limit, or 0 */
+
     CachedPages pages; /* by relation, fork and block */
     uint32_t nbuffers; /* the least that the pool had */
     bool has_buffer_ids;

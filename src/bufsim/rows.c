@@ -28,6 +28,7 @@ static Status
 read_line(Rows *rows)
 {
     size_t length = 0;
+    size_t taken = 0; /* with the byte order marks */
     int character = next_character(rows);
 
     if (character == '\n' && rows->after_return)
@@ -39,7 +40,7 @@ read_line(Rows *rows)
     for (; character != EOF && character != '\n' && character != '\r';
          character = next_character(rows))
     {
-        if (character == '\0' || length == LONGEST_LINE - 1)
+        if (character == '\0' || ++taken == LONGEST_LINE)
             return with_hint(
                 fail(ERR_USAGE, "line %u: %s", rows->line_number,
                      character ? "the line is too long" : "this is not text"),
@@ -64,10 +65,14 @@ read_line(Rows *rows)
 Status
 rows_next(Rows *rows)
 {
-    do
+    for (unsigned blank = 0; blank <= MOST_BLANK_LINES; blank++)
+    {
         TRY(read_line(rows));
-    while (!rows->at_end && rows->line[strspn(rows->line, " \t\x1A")] == '\0');
-    return OK;
+        if (rows->at_end || rows->line[strspn(rows->line, " \t\x1A")] != '\0')
+            return OK;
+    }
+    return fail(ERR_USAGE, "line %u: more than %d lines in a row are blank", rows->line_number,
+                MOST_BLANK_LINES);
 }
 
 char

@@ -185,31 +185,6 @@ is_decoration(const Reader *reader)
             memcmp(columns, reader->columns, sizeof(columns)) == 0);
 }
 
-static Status
-read_rows(Reader *reader)
-{
-    Rows *rows = &reader->rows;
-
-    while (!rows->at_end)
-    {
-        if (reader->separator == '\0')
-            reader->separator = rows_guess_separator(rows);
-        if (!rows_split(rows, reader->separator))
-            return at_line(rows->line_number, fail(ERR_USAGE, "a quote is not closed"));
-        if (!is_decoration(reader))
-            TRY(at_line(rows->line_number, read_row(reader)));
-        TRY(rows_next(rows));
-    }
-    if (reader->is_prewarm && reader->nrows != reader->promised)
-        return at_line(rows->line_number,
-                       fail(ERR_USAGE,
-                            "the file ends after %zu blocks, but its first line promises %u",
-                            (size_t) reader->nrows, reader->promised));
-    if (reader->nrows == 0 && !reader->is_prewarm)
-        return at_line(rows->line_number, fail(ERR_USAGE, "no row follows the header"));
-    return OK;
-}
-
 /* "<<1234>>", and then lines of database, tablespace, filenode, fork and block. */
 static Status
 begin_prewarm(Reader *reader)
@@ -315,6 +290,58 @@ refuse_repeated_buffers(CachedPages *pages)
             return at_line(pages->items[i].line,
                            fail(ERR_USAGE, "buffer %u was already on line %u",
                                 pages->items[i].buffer + 1, pages->items[i - 1].line));
+    return OK;
+}
+
+/* So that an endless file ends early, instead of filling the memory. */
+static bool
+has_too_many_rows(const Reader *reader)
+{
+    const Snapshot *snapshot = reader->snapshot;
+
+    return (reader->is_prewarm && reader->nrows > reader->promised) ||
+           (snapshot->has_buffer_ids && snapshot->pages.count > snapshot->nbuffers) ||
+           (snapshot->most_rows > 0 && reader->nrows > snapshot->most_rows);
+}
+
+static Status
+refuse_extra_row(const Reader *reader)
+{
+    if (reader->snapshot->has_buffer_ids)
+        TRY(refuse_repeated_buffers(&reader->snapshot->pages));
+    if (reader->is_prewarm && reader->nrows > reader->promised)
+        return at_line(reader->rows.line_number,
+                       fail(ERR_USAGE,
+                            "the file goes on after the %u blocks that its first line promises",
+                            reader->promised));
+    return at_line(reader->rows.line_number,
+                   fail(ERR_USAGE, "the pool has more buffers than there is memory to simulate"));
+}
+
+static Status
+read_rows(Reader *reader)
+{
+    Rows *rows = &reader->rows;
+
+    while (!rows->at_end)
+    {
+        if (reader->separator == '\0')
+            reader->separator = rows_guess_separator(rows);
+        if (!rows_split(rows, reader->separator))
+            return at_line(rows->line_number, fail(ERR_USAGE, "a quote is not closed"));
+        if (!is_decoration(reader))
+            TRY(at_line(rows->line_number, read_row(reader)));
+        if (has_too_many_rows(reader))
+            return refuse_extra_row(reader);
+        TRY(rows_next(rows));
+    }
+    if (reader->is_prewarm && reader->nrows != reader->promised)
+        return at_line(rows->line_number,
+                       fail(ERR_USAGE,
+                            "the file ends after %zu blocks, but its first line promises %u",
+                            (size_t) reader->nrows, reader->promised));
+    if (reader->nrows == 0 && !reader->is_prewarm)
+        return at_line(rows->line_number, fail(ERR_USAGE, "no row follows the header"));
     return OK;
 }
 

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "bufsim/path.h"
@@ -160,6 +161,17 @@ open_snapshot(const char *path, FILE **file)
     return error;
 }
 
+/* What this process may use: the machine's memory, or less under a limit. */
+static uint64_t
+usable_memory(void)
+{
+    long pages = sysconf(_SC_PHYS_PAGES);
+    uint64_t memory = pages > 0 ? (uint64_t) pages * (uint64_t) sysconf(_SC_PAGESIZE) : UINT64_MAX;
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_AS, &limit) == 0 ? Min(memory, limit.rlim_cur) : memory;
+}
+
 static Status
 read_snapshot(Simulation *sim, Snapshot *snapshot)
 {
@@ -167,6 +179,7 @@ read_snapshot(Simulation *sim, Snapshot *snapshot)
     FILE *file = NULL;
 
     TRY(open_snapshot(path, &file));
+    snapshot->most_rows = usable_memory() / trial_memory(1);
     Status status = snapshot_read(file, snapshot);
     fclose(file);
     sim->result->scenario.pages = snapshot->pages;
@@ -181,10 +194,9 @@ read_snapshot(Simulation *sim, Snapshot *snapshot)
 static Status
 check_memory(uint32_t nbuffers)
 {
-    long pages = sysconf(_SC_PHYS_PAGES);
-    uint64_t memory = (uint64_t) pages * (uint64_t) sysconf(_SC_PAGESIZE);
+    uint64_t memory = usable_memory();
 
-    if (pages <= 0 || trial_memory(nbuffers) <= memory)
+    if (trial_memory(nbuffers) <= memory)
         return OK;
     return with_hint(fail(ERR_REFUSED,
                           "simulating %s buffers takes %s of memory, but this machine has %s",
