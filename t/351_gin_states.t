@@ -132,15 +132,16 @@ my @queries = map {
     my $table = $_;
     map { "SELECT id FROM $table WHERE tags @> '{$_}'" } '0', '0, 1', '102'
 } @tables;
-is(
-    $cluster->start->psql(
-        "SET enable_seqscan = off; SELECT count(*) FROM $_ WHERE tags && '{0, 100, 101, 102, 103, 104}'"
-    ),
-    scalar keys %{ $live{$_} },
-    "the server reads $_ as it was made"
-  )
-  && $cluster->stop
-  for @tables;
+$cluster->start;
+for my $table (@tables) {
+    my $query = "SELECT count(*) FROM $table WHERE tags && '{0, 100, 101, 102, 103, 104}'";
+    is(
+        $cluster->psql("SET enable_seqscan = off; $query"),
+        scalar keys %{ $live{$table} },
+        "the server reads $table as it was made"
+    );
+}
+$cluster->stop;
 
 exits($cluster->reltool('vacuum', map { ('-t', $_) } @tables), 0, 'vacuum');
 my %after = map { $_ => [ pages_of($_) ] } @tables;
@@ -166,11 +167,12 @@ is(
 );
 judge_ok($cluster, $rows, 'the judge', queries => \@queries);
 
-$cluster->start->psql(
-    "INSERT INTO $_ SELECT i, '{0, 1}' FROM generate_series(1, 30000) i; SELECT gin_clean_pending_list('${_}_tags')"
-  )
-  && $cluster->stop
-  for qw(old_format unfinished);
+$cluster->start;
+$cluster->psql(<<~"SQL") for @judged;
+    INSERT INTO $_ SELECT i, '{0, 1}' FROM generate_series(1, 30000) i;
+    SELECT gin_clean_pending_list('${_}_tags');
+    SQL
+$cluster->stop;
 ok(!(any { $_->{split} } pages_of('unfinished')), 'the server finishes the split');
 judge_ok(
     $cluster, undef, 'after the server has refilled the leaves',

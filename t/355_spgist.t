@@ -22,7 +22,8 @@ $cluster->psql(<<~"SQL");
     CREATE INDEX places_kd ON places USING spgist (at kd_point_ops);
     CREATE INDEX places_span ON places USING spgist (span);
     INSERT INTO places
-    SELECT i, CASE WHEN i % 6 = 0 THEN NULL WHEN i % 6 = 1 THEN 'same' ELSE i / 50 || md5(i::text) END,
+    SELECT i, CASE WHEN i % 6 = 0 THEN NULL WHEN i % 6 = 1 THEN 'same'
+                   ELSE i / 50 || md5(i::text) END,
            CASE WHEN i % 9 > 0 THEN point(i, i * 37 % 101) END,
            CASE WHEN i % 13 = 0 THEN 'empty' WHEN i % 13 > 1 THEN int4range(i, i + i % 30 + 1) END,
            nullif(i % 4, 0)
@@ -99,9 +100,11 @@ ok(
 
 if ($can_include) {
     my ($old, $new) = map {
-        [ sort { $a <=> $b }
-              grep { $live{places}{$_} }
-              map { $_->{tid} } grep { $_->{has_nulls} } tuples_in(@{$_}) ]
+        [
+            sort { $a <=> $b }
+            grep { $live{places}{$_} }
+            map  { $_->{tid} } grep { $_->{has_nulls} } tuples_in(@{$_})
+        ]
     } $before{places_name}, $after{places_name};
     ok(@{$old} && "@{$old}" eq "@{$new}", 'the flag beside the link to the next tuple is kept');
 }

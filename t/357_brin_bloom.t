@@ -87,7 +87,8 @@ my $sizes = q{SELECT pg_relation_size('people_short'), pg_relation_size('people_
 my $size  = $cluster->psql($sizes);
 $cluster->psql(<<~'SQL');
     INSERT INTO people SELECT -i, i % 7, 'n25' FROM generate_series(1, 1900) i;
-    INSERT INTO readings SELECT -i, int4range(-i, 0), repeat('x', 500) FROM generate_series(1, 1600) i;
+    INSERT INTO readings
+    SELECT -i, int4range(-i, 0), repeat('x', 500) FROM generate_series(1, 1600) i;
     SQL
 is($cluster->psql($sizes), $size, 'as many rows as went fit into the bloom indexes again');
 cmp_ok($cluster->block_count($heap),

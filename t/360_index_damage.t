@@ -44,7 +44,7 @@ my %cases = (
     gin_past_heap => [
         gin => sub { $data_leaf->() && !$_->{right} },
         sub {
-            substr $_, 12, 2, pack 'S', 40;
+            substr $_, 12, 2, pack 'S',  40;
             substr $_, 32, 8, pack 'a8', pack_tid(9999 << 11 | 1);
         },
         qr/but the table has/

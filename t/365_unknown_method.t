@@ -76,7 +76,8 @@ sub check_unknown_index {
 # Another name for a built-in method is not known, and unlike HNSW it can enforce a constraint.
 my $cluster = Reltool::Cluster->new->start;
 $cluster->psql(<<~'SQL');
-    CREATE FUNCTION other_handler(internal) RETURNS index_am_handler LANGUAGE internal AS 'gisthandler';
+    CREATE FUNCTION other_handler(internal) RETURNS index_am_handler
+        LANGUAGE internal AS 'gisthandler';
     CREATE ACCESS METHOD other TYPE INDEX HANDLER other_handler;
     CREATE OPERATOR CLASS other_box_ops DEFAULT FOR TYPE box USING other AS
         OPERATOR 3 &&,
@@ -88,7 +89,8 @@ $cluster->psql(<<~'SQL');
     CREATE TABLE items (id int PRIMARY KEY, area box);
     CREATE INDEX "Near ""by""" ON items USING other (area);
     CREATE TABLE rooms (id int, area box, CONSTRAINT apart EXCLUDE USING other (area WITH &&));
-    INSERT INTO items SELECT i, box(point(2 * i, 0), point(2 * i + 1, 1)) FROM generate_series(1, 600) i;
+    INSERT INTO items
+    SELECT i, box(point(2 * i, 0), point(2 * i + 1, 1)) FROM generate_series(1, 600) i;
     INSERT INTO rooms TABLE items;
     DELETE FROM items WHERE id % 3 > 0;
     DELETE FROM rooms WHERE id % 3 > 0;

@@ -4,9 +4,10 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util      qw(any uniq);
+use List::Util      qw(any);
 use Reltool::Replay qw(
-  new_primary create_workload workload_selection run_offline run_records full_size
+  new_primary create_workload workload_selection run_offline run_records
+  relation_names describe_record pick_records promote_at
 );
 use Reltool::Test;
 use Test::More;
@@ -17,15 +18,15 @@ sub copied_rows {
     my ($cluster) = @_;
     return [
         map {
-            join "\n", sort { $a cmp $b } split /\n/, $cluster->psql("COPY $_ TO STDOUT")
+            join "\n", sort { $a cmp $b } split /\n/,
+              $cluster->psql("COPY $_ TO STDOUT")
         } @tables
     ];
 }
 
 my $primary = create_workload(new_primary());
 my $backup  = $primary->base_backup;
-my %name_of = split /[|\n]/,
-  $primary->psql('SELECT pg_relation_filenode(oid), relname FROM pg_class WHERE relam > 0');
+my $names   = relation_names($primary);
 
 # Reading the primary would prune its pages before the run can.
 my $rows   = snapshot($primary->stop, tables => [ @tables, 'pg_class' ]);
@@ -39,7 +40,7 @@ $primary->stop;
 
 sub changes {
     my ($entry, $name, $least_pages) = @_;
-    return $least_pages <= grep { $_->{fork} eq 'main' && $name_of{ $_->{filenode} } eq $name }
+    return $least_pages <= grep { $_->{fork} eq 'main' && $names->{ $_->{filenode} } eq $name }
       @{ $entry->{images} };
 }
 
@@ -58,30 +59,10 @@ my %is_a = (
     'record without pages' => sub { $_->{manager} =~ /^(?:Btree|Standby|Transaction)$/ },
 );
 
-my $seed = $ENV{RELTOOL_SEED} // 1;
-srand $seed;
-note 'seed ', $seed, ', ', scalar @records, ' records';
-my @sample;
-for my $kind (sort keys %is_a) {
-    my @found = grep { $is_a{$kind}->() } @records;
-    ok(scalar @found, "the run logs a $kind") or next;
-    push @sample, $found[ rand @found ];
-}
-
-for my $entry (full_size() ? @records : uniq @sample) {
-    my $name =
-      "promoted after $entry->{lsn} ($entry->{manager} $entry->{kind} @{[ uniq map { $name_of{ $_->{filenode} } } @{ $entry->{images} } ]})";
-    $work->reset_to($backup)->restore_from(
-        $primary,
-        recovery_target_lsn    => $entry->{lsn},
-        recovery_target_action => 'promote',
-        archive_mode           => 'off'
-    );
-    $work->try_start and $work->wait_for_recovery;
-    like($work->log_text,
-        qr/stopping after WAL location \(LSN\) "\Q$entry->{lsn}\E".*archive recovery complete/s,
-        $name)
-      or next;
+for my $entry (pick_records(\@records, %is_a)) {
+    my $promoted = promote_at($work->reset_to($backup), $primary, $entry);
+    ok($promoted, 'promoted after ' . describe_record($entry, $names)) or diag $work->log_text;
+    next if !$promoted;
     ok(eq_array(copied_rows($work), $copied), 'COPY gives the same rows');
     judge_ok($work->stop, $rows, 'the judge', in_place => 1);
 }

@@ -75,6 +75,24 @@ like(answer($bystander, $estimate), qr/rows=350 /, 'and learns its new size and 
 $primary->psql('INSERT INTO cached SELECT generate_series(3001, 4000)');
 $primary->wait_for_replay($standby);
 is(answer($bystander, $scans), "1350\n1350", 'and reads it correctly when it has grown again');
+
+# The session has cached where catalog rows are, and both they and the table's rows move.
+$primary->psql(<<~'SQL');
+    DELETE FROM cached WHERE id < 3500;
+    ALTER TABLE cached ADD added int DEFAULT 7;
+    SQL
+$primary->wait_for_replay($standby);
+$bystander->query($scans);
+$scanning = $standby->session;
+$scanning->query('BEGIN; DECLARE scan CURSOR FOR TABLE cached; FETCH scan');
+my $compacted = run_and_replay('compact',
+    map { ('-t', "postgres.$_") } qw(public.cached pg_catalog.pg_attribute));
+cmp_ok($compacted->{json}{bytes_freed}, '>', 0, 'a table and a catalog are compacted');
+like(answer($scanning, 'FETCH ALL scan'), $CANCELLED, 'a scan of moving rows is cancelled');
+$primary->psql('ALTER TABLE cached RENAME added TO renamed');
+$primary->wait_for_replay($standby);
+is(answer($bystander, "$scans SELECT sum(renamed) FROM cached"),
+    "501\n501\n3507", 'the idle session reads both correctly');
 $bystander->quit;
 
 $standby->restart(conf => { max_standby_streaming_delay => -1 });
@@ -89,14 +107,8 @@ $standby->poll("SELECT pg_last_wal_receive_lsn() > '$end'");
 # Before 13 the server does not tell that replay is waiting.
 $standby->poll(q{SELECT true FROM pg_stat_activity WHERE wait_event = 'RecoveryConflictSnapshot'})
   if $standby->major >= 13;
-is(
-    answer(
-        $session,
-        'SELECT count(*) FROM patient; SET enable_seqscan = off; SELECT count(*) FROM patient WHERE id > 0; COMMIT'
-    ),
-    "2000\n2000",
-    'where replay waits for queries, an old snapshot keeps its rows'
-);
+is(answer($session, $scans =~ s/cached/patient/gr . 'COMMIT'),
+    "2000\n2000", 'where replay waits for queries, an old snapshot keeps its rows');
 $primary->wait_for_replay($standby);
 is($standby->psql(q{SELECT count(*), pg_relation_size('patient') FROM patient}),
     '10|8192', 'and replay goes on after it');

@@ -14,7 +14,11 @@ my $XIDS_PER_STATUS_PAGE    = 32_768;
 my $XIDS_PER_TIMESTAMP_PAGE = 819;
 
 # The standby's lock table has room for a few hundred locks.
-my $primary = new_primary(track_commit_timestamp => 'on', max_locks_per_transaction => 10);
+my $primary = new_primary(
+    track_commit_timestamp    => 'on',
+    max_locks_per_transaction => 10,
+    archive_mode              => 'off'
+);
 $primary->psql(<<~'SQL');
     CREATE TABLE edge (id int PRIMARY KEY);
     CREATE TABLE held (id int PRIMARY KEY);
@@ -78,9 +82,10 @@ for my $log ([ CommitTs => $XIDS_PER_TIMESTAMP_PAGE ], [ CLOG => $XIDS_PER_STATU
 
 $primary->psql(<<~"SQL");
     SET synchronous_commit = off;
-    SELECT format('CREATE TABLE many_%s AS SELECT generate_series(1, 230) AS id', i),
-           format('DELETE FROM many_%s WHERE id > 2', i)
-    FROM generate_series(1, $TABLES) i \\gexec
+    SELECT format('CREATE TABLE many_%s AS SELECT generate_series(1, %s) AS id', i, kept * 115 + 1),
+           format('DELETE FROM many_%s WHERE id > %s', i, kept)
+    FROM generate_series(1, $TABLES) i,
+         LATERAL (SELECT CASE i % 10 WHEN 0 THEN 2 ELSE 0 END) AS rows (kept) \\gexec
     INSERT INTO held SELECT generate_series(1, 1000);
     DELETE FROM held WHERE id > 500;
     BEGIN;

@@ -16,8 +16,8 @@ $_->psql('CREATE TABLE events (id int, mode text); ALTER TABLE events REPLICA ID
   for $publisher, $subscriber;
 $publisher->psql('CREATE PUBLICATION feed FOR TABLE events');
 $subscriber->psql(
-    "CREATE SUBSCRIPTION feed CONNECTION '@{[ $publisher->conninfo ]} dbname=postgres' PUBLICATION feed WITH (copy_data = off)"
-);
+    q{CREATE SUBSCRIPTION feed CONNECTION :'source' PUBLICATION feed WITH (copy_data = off)},
+    vars => { source => $publisher->conninfo . ' dbname=postgres' });
 
 sub catch_up {
     my ($mark) = @_;

@@ -5,15 +5,17 @@ package Reltool::Replay;
 use strict;
 use warnings;
 
-use Carp     qw(croak);
-use Exporter qw(import);
+use Carp       qw(croak);
+use Exporter   qw(import);
+use List::Util qw(uniq);
 use Reltool::Cluster;
-use Reltool::System qw(run_command);
+use Reltool::System qw(run_command wait_until);
 use Reltool::Tool   qw(exits);
+use Test::More      ();
 
 our @EXPORT_OK = qw(
   new_primary create_workload workload_selection run_offline run_records file_sizes full_size
-  rewind incremental_backup
+  rewind incremental_backup relation_names describe_record pick_records promote_at
 );
 
 # Whether to test at full size, as "make check-standbys" does.
@@ -50,7 +52,7 @@ sub create_workload {
         FROM generate_series(1, 1000) i;
         DELETE FROM mixed WHERE id BETWEEN 100 AND 700 OR id % 10 = 1 OR id > 850;
 
-        CREATE TABLE tagged AS SELECT i AS id, '{1}'::int[] AS tags FROM generate_series(1, 16000) i;
+        CREATE TABLE tagged AS SELECT generate_series(1, 16000) AS id, '{1}'::int[] AS tags;
         CREATE INDEX tagged_tree ON tagged USING gin (tags) WITH (fastupdate = off);
         DELETE FROM tagged WHERE id > 200;
 
@@ -114,6 +116,52 @@ sub run_records {
       || $records[-1]{lsn} ne $checkpoint
       || $records[-1]{kind} ne 'CHECKPOINT_SHUTDOWN';
     return @records;
+}
+
+# The names of a running cluster's relations, by their file numbers.
+sub relation_names {
+    my ($cluster) = @_;
+    my $query = 'SELECT pg_relation_filenode(oid), relname FROM pg_class WHERE relam > 0';
+    return { split /[|\n]/, $cluster->psql($query) };
+}
+
+sub describe_record {
+    my ($entry, $names) = @_;
+    return join q{ }, @{$entry}{qw(lsn manager kind)},
+      uniq map { $names->{ $_->{filenode} } } @{ $entry->{images} };
+}
+
+# Takes a test of $_ for each kind of record, and tests that there is one of each. Returns one of
+# each, chosen by RELTOOL_SEED; or at full size, all records.
+sub pick_records {
+    my ($records, %is_a) = @_;
+    my $seed = $ENV{RELTOOL_SEED} // 1;
+    srand $seed;
+    Test::More::note("seed $seed, ", scalar @{$records}, ' records');
+    my @sample;
+    for my $kind (sort keys %is_a) {
+        my @found = grep { $is_a{$kind}->() } @{$records};
+        Test::More::ok(scalar @found, "the run logs a $kind") or next;
+        push @sample, $found[ rand @found ];
+    }
+    return full_size() ? @{$records} : uniq @sample;
+}
+
+# Starts a copy of a base backup, and returns whether it was promoted just after that record.
+sub promote_at {
+    my ($backup, $primary, $entry) = @_;
+    $backup->restore_from(
+        $primary,
+        recovery_target_lsn    => $entry->{lsn},
+        recovery_target_action => 'promote',
+        archive_mode           => 'off'
+    )->try_start;
+
+    # A database whose catalog is being compacted takes no connection, so ask the log.
+    wait_until('the promotion',
+        sub { !$backup->is_running || $backup->log_text =~ /ready to accept connections/ });
+    return $backup->is_running
+      && $backup->log_text =~ /stopping after WAL location \(LSN\) "\Q$entry->{lsn}\E"/;
 }
 
 # The sizes of the main fork and the visibility map of every relation, from a running server.
