@@ -57,6 +57,7 @@ gin_delete(GinPass *gin, BlockNumber block, const uint8_t *emptied)
     TRY(group_edit(&gin->group, block, &page));
     memcpy(page, emptied, gin->block_size);
     gin_page_delete(page);
+    /* Until the commit it reads as it was, so a cycle through it must still be noticed. */
     gin->notes[block] = (GinNote){.kind = GIN_PAGE_FREE, .reached = true};
     gin->counts->pages_deleted++;
     return OK;

@@ -47,7 +47,7 @@ group_edit(PageGroup *group, BlockNumber block, uint8_t **page)
     if (group_room(group) == 0)
         return index_at(group->pass, block, fail(ERR_DAMAGE, "links lead to too many pages"));
     if (!group->images)
-        TRY(GOT(group->images = malloc(block_size * 2 * MAX_GROUP_PAGES)));
+        TRY(GOT(group->images = alloc_pages(block_size * 2 * MAX_GROUP_PAGES)));
     TRY(index_read(group->pass, block, before_image(group, slot)));
     *page = memcpy(after_image(group, slot), before_image(group, slot), block_size);
     group->blocks[group->count++] = block;

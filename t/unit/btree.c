@@ -1,5 +1,6 @@
 /* B-trees of random shape, checked after every put; and damaged ones. */
 #include "index/btree_page.h"
+#include "index/btree_repack.h"
 #include "index/btree_summary.h"
 #include "memory_index.h"
 
@@ -13,12 +14,28 @@ typedef struct Level
     BlockNumber end;
 } Level;
 
-static void
-set_flags(uint8_t *page, unsigned flags)
-{
-    uint8_t *at = page + page_special(page) + BTPO_FLAGS;
+/* In a tree of one key, pivots end in TIDs. They differ in length, as equal keys can. */
+static bool one_key;
 
-    put_u16(at, (uint16_t) (get_u16(at) | flags));
+/* A pivot that has the rows before "bound" on its left. */
+static void
+add_pivot(uint8_t *page, BlockNumber child, uint32_t bound)
+{
+    uint32_t size = one_key ? PLAIN_SIZE + 8 * (1 + bound % 3) : PLAIN_SIZE;
+    uint8_t *pivot = add_tuple(page, (Tid){child, one_key ? BT_PIVOT_HAS_TID | 1 : 1}, bound, size);
+
+    put_u16(pivot + TID_SIZE, index_tuple_info(pivot) | INDEX_AM_RESERVED);
+    if (one_key)
+        put_tid(pivot + size - TID_SIZE, row_tid(bound - 1));
+}
+
+static uint32_t
+pivot_bound(const uint8_t *pivot)
+{
+    Tid tid = get_tid(pivot + btree_pivot_tid_at(pivot));
+
+    return btree_pivot_tid_at(pivot) ? tid.block * TEST_PAGE_ROWS + tid.offset
+                                     : get_u32(pivot + INDEX_TUPLE_HEADER);
 }
 
 /* Starts a page to the right of the last one. A "bound" makes its high key. */
@@ -31,9 +48,9 @@ add_tree_page(MemoryIndex *index, BlockNumber leftmost, uint32_t level, uint32_t
     btree_set(page, BTPO_PREV, block == leftmost ? BTREE_NO_LINK : block - 1);
     btree_set(page, BTPO_NEXT, bound == NO_BOUND ? BTREE_NO_LINK : block + 1);
     btree_set(page, BTPO_LEVEL, level);
-    set_flags(page, level == 0 ? BTP_LEAF : 0);
+    btree_change_flags(page, 0, level == 0 ? BTP_LEAF : 0);
     if (bound != NO_BOUND)
-        add_tuple(page, (Tid){0, 1}, bound, PLAIN_SIZE);
+        add_pivot(page, 0, bound);
     return page;
 }
 
@@ -56,7 +73,7 @@ add_entry(uint8_t *page, uint32_t row, uint32_t count)
 static uint32_t
 high_key(const uint8_t *page)
 {
-    return btree_is_rightmost(page) ? NO_BOUND : tuple_key(page, 1);
+    return btree_is_rightmost(page) ? NO_BOUND : pivot_bound(page_item(page, 1));
 }
 
 static Level
@@ -71,9 +88,9 @@ add_parents(Rng *rng, MemoryIndex *index, Level below, uint32_t level, uint32_t 
         add_tuple(page, (Tid){child, 0}, 0, INDEX_TUPLE_HEADER);
         while (++child < end)
             if (splits && rng_below(rng, 20) == 0)
-                set_flags(index->pages[child - 1], BTP_INCOMPLETE_SPLIT);
+                btree_change_flags(index->pages[child - 1], 0, BTP_INCOMPLETE_SPLIT);
             else
-                add_tuple(page, (Tid){child, 1}, high_key(index->pages[child - 1]), PLAIN_SIZE);
+                add_pivot(page, child, high_key(index->pages[child - 1]));
     }
     return (Level){below.end, index->main.nblocks};
 }
@@ -98,7 +115,7 @@ next_alive(const MemoryIndex *index, BlockNumber block)
 
 /* Checks the pages that a downlink leads to, and steps *block past them. */
 static const char *
-check_child(MemoryIndex *index, BlockNumber *block, BlockNumber downlink, uint32_t bound)
+check_child(MemoryIndex *index, BlockNumber *block, BlockNumber downlink, const uint8_t *pivot)
 {
     const uint8_t *page;
 
@@ -109,30 +126,46 @@ check_child(MemoryIndex *index, BlockNumber *block, BlockNumber downlink, uint32
         page = index->pages[*block];
         *block = next_alive(index, btree_get(page, BTPO_NEXT));
     } while (btree_is(page, BTP_INCOMPLETE_SPLIT));
-    return high_key(page) == bound ? NULL : "a high key differs from the parent's pivot";
+    if (!pivot || btree_is_rightmost(page))
+        return !pivot && btree_is_rightmost(page) ? NULL : "a level ends early or late";
+    /* All but the downlink, as amcheck compares them. */
+    return memcmp(page_item(page, 1) + 4, pivot + 4, index_tuple_size(pivot) - 4U) == 0
+               ? NULL
+               : "a high key differs from the parent's pivot";
 }
 
 static const char *
 check_children(MemoryIndex *index, const uint8_t *page, BlockNumber *child)
 {
     OffsetNumber last = page_max_offset(page);
+    const uint8_t *high = btree_is_rightmost(page) ? NULL : page_item(page, 1);
     const char *fault = NULL;
 
     for (OffsetNumber at = btree_first_data(page); at <= last && !fault; at++)
         fault = check_child(index, child, btree_downlink(page, at),
-                            at < last ? tuple_key(page, at + 1) : high_key(page));
+                            at < last ? page_item(page, at + 1) : high);
     return fault;
 }
 
-static void
-see_leaf(MemoryIndex *index, const uint8_t *page)
+/* *low is the high key of the leaf before, or -1, and becomes this one's. */
+static const char *
+check_leaf(MemoryIndex *index, const uint8_t *page, int64_t *low)
 {
     Tid tids[BTREE_MAX_PAGE_TIDS];
     size_t count;
 
     must(btree_leaf_tids(page, tids, &count));
     for (size_t i = 0; i < count; i++)
-        see_row(index, tids[i]);
+    {
+        uint32_t row = see_row(index, tids[i]);
+
+        if (row < *low || row >= high_key(page))
+            return "an entry is on the wrong side of a pivot";
+    }
+    if (high_key(page) <= *low)
+        return "pivots do not ascend";
+    *low = high_key(page);
+    return NULL;
 }
 
 /* Steps *leftmost down to the next level. */
@@ -144,6 +177,8 @@ check_level(MemoryIndex *index, BlockNumber *leftmost, uint32_t level)
     const uint8_t *page = index->pages[block];
     BlockNumber child = level > 0 ? btree_downlink(page, btree_first_data(page)) : BTREE_NO_LINK;
     bool fast_root_met = get_u32(index->pages[0] + BTM_FAST_LEVEL) != level;
+
+    int64_t low = -1;
 
     *leftmost = child;
     for (; btree_get(index->pages[block], BTPO_PREV) != BTREE_NO_LINK;)
@@ -158,9 +193,10 @@ check_level(MemoryIndex *index, BlockNumber *leftmost, uint32_t level)
             btree_get(page, BTPO_LEVEL) != level)
             return "a level's links are broken";
         fast_root_met |= left == BTREE_NO_LINK && block == get_u32(index->pages[0] + BTM_FAST_ROOT);
-        if (level == 0)
-            see_leaf(index, page);
-        else if (!is_dying(index, block) && (fault = check_children(index, page, &child)))
+        if (!is_dying(index, block))
+            fault =
+                level == 0 ? check_leaf(index, page, &low) : check_children(index, page, &child);
+        if (fault)
             return fault;
     }
     return fast_root_met ? NULL : "the fast root is not the first of its level";
@@ -198,10 +234,10 @@ build_tree(Rng *rng, unsigned major, uint32_t nleaves, uint32_t fanout, bool spl
     }
     while (level.end - level.first > 1)
         level = add_parents(rng, index, level, ++height, fanout, splits);
-    set_flags(index->pages[level.first], BTP_ROOT);
+    btree_change_flags(index->pages[level.first], 0, BTP_ROOT);
 
     /* pd_lower does not cover the contents, which must survive all the same. */
-    set_flags(meta, BTP_META);
+    btree_change_flags(meta, 0, BTP_META);
     put_u32(meta + BTM_MAGIC, BTREE_MAGIC);
     put_u32(meta + BTM_VERSION, major == 12 ? 2 + nleaves % 2 : 4);
     put_u32(meta + BTM_ROOT, level.first);
@@ -377,6 +413,137 @@ test_deleted_formats(void)
        "a 64-bit one is compared whole");
 }
 
+static void
+test_remap(Rng *rng)
+{
+    unsigned unsound = 0;
+    unsigned mended = 0;
+
+    one_key = true;
+    for (unsigned round = 0; round < 200; round++)
+    {
+        MemoryIndex *index =
+            build_tree(rng, 18, 1 + rng_below(rng, 200), 2 + rng_below(rng, 6), false);
+        IndexCounts counts;
+
+        kill_rows(rng, index);
+        /* Either the remap empties the leaves, or a vacuum has left the last children empty. */
+        if (round % 2)
+            must(clean_memory_index(index, false, &counts));
+        must(remap_memory_index(index, true));
+        settle_memory_index(index, round % 3 ? 0 : 1 + rng_below(rng, 10), &counts);
+        unsound += !index_is_sound(index, true);
+        mended += round % 2 && counts.pages_deleted > 0;
+        free(index);
+    }
+    is_int(unsound, 0, "a remapped tree is sound once it is settled, also after a crash");
+    ok(mended > 50, "for which last children between equal pivots had to go");
+
+    MemoryIndex *index = build_tree(rng, 18, 200, 8, true);
+    Status status = remap_memory_index(index, false);
+    ok(status != OK && status->kind == ERR_UNSUPPORTED, "an unfinished split at a TID is refused");
+    error_free(status);
+    free(index);
+    one_key = false;
+}
+
+typedef struct Trees
+{
+    MemoryIndex *old;
+    MemoryIndex *new;
+} Trees;
+
+static Status
+write_new_page(void *context, BlockNumber block, const uint8_t *page)
+{
+    memcpy(((Trees *) context)->new->pages[block], page, TEST_BLOCK_SIZE);
+    return OK;
+}
+
+static void
+mark_dead_rows(void *context, const Tid *tids, size_t count, bool *is_dead)
+{
+    const MemoryIndex *old = ((Trees *) context)->old;
+
+    for (size_t i = 0; i < count; i++)
+        is_dead[i] = old->dead[(tids[i].block * TEST_PAGE_ROWS + tids[i].offset - 1) % old->nrows];
+}
+
+static Status
+repack_tree(Trees trees, const BtreeRecipe *recipe, BlockNumber *nblocks, uint64_t *entries)
+{
+    IndexPass pass = memory_pass(trees.old, NULL);
+    Repack repack = {&pass, recipe, &trees, trees.new ? write_new_page : NULL, mark_dead_rows};
+    Status status = btree_repack(&repack, nblocks, entries);
+
+    reader_free(trees.old->io.reader);
+    return status;
+}
+
+static void
+test_repack(Rng *rng)
+{
+    BtreeRecipe recipe = {
+        .deduplicate = true, .ncolumns = 1, .nkeys = 1, .columns = {{4, 4, false}}};
+    unsigned unsound = 0;
+    unsigned miscounted = 0;
+    uint32_t tallest = 0;
+
+    for (unsigned round = 0; round < 20; round++)
+    {
+        Trees trees = {build_tree(rng, 18, 20 + rng_below(rng, 2000), 30, true),
+                       memory_index(AM_BTREE, 18, check_tree)};
+        uint32_t ndead = round % 2 ? kill_rows(rng, trees.old) : 0;
+        BlockNumber forecast;
+        uint64_t entries;
+
+        recipe.fillfactor = 10 + rng_below(rng, 91);
+        trees.old->pages[0][BTM_ALL_EQUAL_IMAGE] = round % 3 == 0;
+        trees.new->nrows = trees.old->nrows;
+        memcpy(trees.new->dead, trees.old->dead, trees.old->nrows);
+        must(repack_tree(trees, &recipe, &trees.new->main.nblocks, &entries));
+        must(repack_tree((Trees){trees.old, NULL}, &recipe, &forecast, &entries));
+        unsound += entries > 0 && !index_is_sound(trees.new, true);
+        miscounted += entries != trees.old->nrows - ndead || forecast != trees.new->main.nblocks;
+        tallest = Max(tallest, get_u32(trees.new->pages[0] + BTM_LEVEL));
+        free(trees.old);
+        free(trees.new);
+    }
+    ok(unsound == 0 && tallest >= 2, "a repacked tree is sound");
+    is_int(miscounted, 0, "and as large as was forecast");
+}
+
+static void
+test_repack_damage(Rng *rng)
+{
+    const BtreeRecipe recipe = {10, true, 2, 1, {{2, 2, true}, {VARLENA, 4, false}}};
+    MemoryIndex *index = build_tree(rng, 18, 24, 4, true);
+    unsigned unclear = 0;
+
+    index->pages[0][BTM_ALL_EQUAL_IMAGE] = true;
+    for (unsigned round = 0; round < 4000; round++)
+    {
+        uint8_t *page = index->pages[rng_below(rng, index->main.nblocks)];
+        BtreeRecipe varied = recipe;
+        uint8_t sound[TEST_BLOCK_SIZE];
+        BlockNumber nblocks;
+        uint64_t entries;
+
+        varied.ncolumns -= round % 2;
+        memcpy(sound, page, sizeof(sound));
+        damage_page(rng, index, page);
+
+        Status status = repack_tree((Trees){index, NULL}, &varied, &nblocks, &entries);
+        unclear +=
+            round % 2 ? status != OK && !error_is_local(status) : status == OK && nblocks > 2;
+        error_free(status);
+        memcpy(page, sound, sizeof(sound));
+    }
+    is_int(unclear, 0,
+           "damage, or columns that the tuples do not have, end a repack with an error");
+    free(index);
+}
+
 int
 main(void)
 {
@@ -389,6 +556,9 @@ main(void)
     test_tall_branch(&rng);
     test_broken_links(&rng);
     test_deleted_formats();
+    test_remap(&rng);
+    test_repack(&rng);
+    test_repack_damage(&rng);
 
     MemoryIndex *index = build_tree(&rng, 18, 24, 4, true);
     memset(index->dead + 5, true, index->nrows * 3 / 4);

@@ -16,6 +16,7 @@ typedef struct Node
 } Node;
 
 static GinTids decoded;
+static bool unfinished_splits = true;
 static unsigned keys_of[PENDING_ROWS];
 
 static unsigned
@@ -105,7 +106,7 @@ build_parents(MemoryIndex *index, Rng *rng, Node *nodes, size_t count, unsigned 
 
         gin_set_right_link(page, right);
         put_tid(page + PAGE_HEADER_SIZE, row_tid(node.last_row));
-        if (right != INVALID_BLOCK && rng_below(rng, 40) == 0)
+        if (right != INVALID_BLOCK && rng_below(rng, 40) == 0 && unfinished_splits)
         {
             add_to_field(page, SPECIAL_AT + GIN_FLAGS, GIN_INCOMPLETE_SPLIT);
             continue;
@@ -388,6 +389,98 @@ test_circle_of_dead_pages(Rng *rng)
     free(index);
 }
 
+/* Follows a level's right links along with the downlinks. The server compares no last key. */
+static bool
+see_subtree(MemoryIndex *index, BlockNumber block, BlockNumber *expected, unsigned *seen)
+{
+    const uint8_t *page = index->pages[block];
+    bool sound = (*expected == 0 || *expected == block) && !(gin_flags(page) & GIN_DELETED);
+    const uint8_t *keys = page + GIN_DATA_START + 4;
+
+    *expected = gin_right_link(page);
+    if (gin_flags(page) & GIN_LEAF)
+    {
+        see_page(index, page, seen);
+        for (size_t i = 0; i < decoded.count; i++)
+            sound &= find_leaf(index, tid_row(decoded.tids[i])) == page;
+        return sound;
+    }
+    for (unsigned i = 0; i < gin_count(page) && sound; i++, keys += GIN_DOWNLINK_SIZE)
+        sound = see_subtree(index, gin_data_child(page, i), expected + 1, seen) &&
+                (i == 0 || i + 1 == gin_count(page) ||
+                 memcmp(keys, keys - GIN_DOWNLINK_SIZE, TID_SIZE) != 0);
+    return sound;
+}
+
+static const char *
+check_remapped(MemoryIndex *index)
+{
+    unsigned seen[FIRST_PENDING_ROW + PENDING_ROWS] = {0};
+    BlockNumber expected[16] = {0};
+
+    if (!see_subtree(index, get_tid(page_item(index->pages[GIN_ROOT_BLOCK], 1)).block, expected,
+                     seen))
+        return "the posting tree has equal keys or wrong links";
+    see_page(index, index->pages[GIN_ROOT_BLOCK], seen);
+    return see_pending(index, seen) ? NULL : "the pending list is broken";
+}
+
+static void
+test_remap(Rng *rng)
+{
+    unsigned unsound = 0;
+    unsigned mended = 0;
+
+    unfinished_splits = false;
+    for (unsigned round = 0; round < 100; round++)
+    {
+        MemoryIndex *index = build_gin(rng, check_gin);
+        IndexCounts counts;
+
+        index->dead[0] = false;
+        if (round % 2)
+            must(clean_memory_index(index, false, &counts));
+        must(remap_memory_index(index, true));
+        settle_memory_index(index, round % 3 ? 0 : 1 + rng_below(rng, 5), &counts);
+        index->checker = check_remapped;
+        unsound += !index_is_sound(index, true);
+        mended += round % 2 && counts.pages_deleted > 0;
+        free(index);
+    }
+    is_int(unsound, 0, "a remapped index is sound once it is settled, also after a crash");
+    ok(mended > 5, "for which inner pages between equal keys had to go");
+    unfinished_splits = true;
+}
+
+/* Whether the TIDs of "count" rows, "per_page" to a heap page, fit into a leaf, and come out again.
+ */
+static bool
+leaf_takes(size_t count, unsigned per_page)
+{
+    static GinTids tids;
+    uint8_t from[TEST_BLOCK_SIZE];
+    uint8_t to[TEST_BLOCK_SIZE];
+
+    page_init(from, TEST_BLOCK_SIZE, GIN_SPECIAL_SIZE);
+    put_u16(from + SPECIAL_AT + GIN_FLAGS, GIN_DATA | GIN_LEAF | GIN_COMPRESSED);
+    for (tids.count = 0; tids.count < count; tids.count++)
+        tids.tids[tids.count] =
+            (Tid){(BlockNumber) tids.count / per_page, (OffsetNumber) (tids.count % per_page + 1)};
+    if (!gin_page_rewrite(to, from, TEST_BLOCK_SIZE, &tids))
+        return false;
+    must(gin_page_tids(to, &decoded));
+    return decoded.count == count && page_lower(to) <= SPECIAL_AT &&
+           tid_row(decoded.tids[count - 1]) == tid_row(tids.tids[count - 1]);
+}
+
+/* Of the 2008 bytes, a segment's first TID takes 8, each other 1, and each new heap page 1 more. */
+static void
+test_growth(void)
+{
+    ok(leaf_takes(1962, 50), "a leaf that grows takes longer segments, down to a single one");
+    ok(!leaf_takes(1963, 50), "and one more TID is refused");
+}
+
 int
 main(void)
 {
@@ -396,6 +489,8 @@ main(void)
     test_random_indexes(&rng);
     test_all_dead(&rng);
     test_circle_of_dead_pages(&rng);
+    test_remap(&rng);
+    test_growth();
 
     MemoryIndex *index = build_gin(&rng, NULL);
 

@@ -2,8 +2,8 @@
 #ifndef RELTOOL_MEMORY_INDEX_H
 #define RELTOOL_MEMORY_INDEX_H
 
-#include "index/index.h"
 #include "index/items.h"
+#include "index/remap.h"
 #include "tap.h"
 #include "util/memory.h"
 
@@ -215,25 +215,112 @@ store_of_dead_rows(const MemoryIndex *index)
     return store;
 }
 
-static inline Status
-clean_memory_index(MemoryIndex *index, bool keep_structure, IndexCounts *counts)
+static inline IndexPass
+memory_pass(MemoryIndex *index, const TidStore *store)
 {
     BlockNumber heap_end = index->nrows / TEST_PAGE_ROWS + 1;
-    TidStore *store = store_of_dead_rows(index);
-    IndexPass pass = {.io = &index->io,
-                      .main = &index->main,
-                      .fsm = &index->fsm,
-                      .dead = {store, heap_end, heap_end},
-                      .deleted_xid = TEST_DELETED_XID,
-                      .keep_structure = keep_structure};
 
     index->puts = index->pages_put = index->largest_group = 0;
     must(reader_create(&index->storage, &index->io.reader));
+    return (IndexPass){.io = &index->io,
+                       .main = &index->main,
+                       .fsm = &index->fsm,
+                       .dead = {store, heap_end, heap_end},
+                       .deleted_xid = TEST_DELETED_XID};
+}
+
+static inline Status
+clean_memory_index(MemoryIndex *index, bool keep_structure, IndexCounts *counts)
+{
+    TidStore *store = store_of_dead_rows(index);
+    IndexPass pass = memory_pass(index, store);
+
+    pass.keep_structure = keep_structure;
 
     Status status = index_clean(index->method, &pass, counts);
     reader_free(index->io.reader);
     tidstore_free(store);
     return status;
+}
+
+/* The nth live row becomes row n. */
+static inline TidMap *
+map_of_live_rows(const MemoryIndex *index, uint32_t *nlive)
+{
+    TidMap *map;
+
+    *nlive = 0;
+    must(tidmap_create(0, (Tid){0, 0}, SIZE_MAX, &map));
+    for (uint32_t first = 0; first <= index->nrows; first += TEST_PAGE_ROWS)
+    {
+        OffsetNumber roots[TEST_PAGE_ROWS];
+        Tid targets[TEST_PAGE_ROWS];
+        size_t count = 0;
+        bool added;
+
+        for (uint32_t row = first; row < Min(first + TEST_PAGE_ROWS, index->nrows); row++)
+            if (!index->dead[row])
+            {
+                roots[count] = row_tid(row).offset;
+                targets[count++] = row_tid((*nlive)++);
+            }
+        must(tidmap_add_block(map, roots, targets, count, &added));
+    }
+    return map;
+}
+
+/* Remaps every page. With "keep", the index then has the live rows only, and is not yet settled. */
+static inline Status
+remap_memory_index(MemoryIndex *index, bool keep)
+{
+    static uint64_t scratch[REMAP_SCRATCH_BYTES / sizeof(uint64_t)];
+    uint8_t to[TEST_BLOCK_SIZE];
+    IndexCounts counts = {0};
+    uint32_t nlive;
+    TidMap *map = map_of_live_rows(index, &nlive);
+    Remap remap = {index->io.layout, map, tidmap_range(map).end, index->pages[0], scratch, &counts};
+    Status status = OK;
+
+    for (BlockNumber block = 0; block < index->main.nblocks && status == OK; block++)
+    {
+        status = page_verify(index->pages[block], TEST_BLOCK_SIZE, block, false);
+        if (status == OK)
+            status = index_remap_page(index->method, &remap, block, index->pages[block], to);
+        if (status == OK && keep)
+            memcpy(index->pages[block], to, TEST_BLOCK_SIZE);
+    }
+    if (keep)
+    {
+        index->nrows = nlive;
+        memset(index->dead, false, nlive);
+    }
+    tidmap_free(map);
+    return status;
+}
+
+/* With a crash before put number "crash_at", if there is one. No put is checked. */
+static inline void
+settle_memory_index(MemoryIndex *index, unsigned crash_at, IndexCounts *counts)
+{
+    IndexChecker checker = index->checker;
+
+    index->checker = NULL;
+    for (bool done = false; !done; crash_at = 0)
+    {
+        IndexPass pass = memory_pass(index, NULL);
+
+        index->fail_at = crash_at;
+
+        Status status = index_settle(index->method, &pass, 0, counts);
+        reader_free(index->io.reader);
+        done = status == OK;
+        if (status != OK && status->kind == ERR_WRITE)
+            error_free(status);
+        else
+            must(status);
+    }
+    index->fail_at = 0;
+    index->checker = checker;
 }
 
 /* A whole pass, which must keep the index sound throughout and leave nothing for a second. */
@@ -315,6 +402,8 @@ test_random_damage(Rng *rng, MemoryIndex *index, unsigned rounds)
         memcpy(index->pages, original, bytes);
         for (uint32_t left = 1 + rng_below(rng, 3); left > 0; left--)
             damage_page(rng, index, index->pages[rng_below(rng, index->main.nblocks)]);
+
+        error_free(remap_memory_index(index, false));
 
         Status status = clean_memory_index(index, rng_below(rng, 8) == 0, &counts);
         found += status != OK;
