@@ -104,7 +104,8 @@ typedef struct RunState
     bool changed;
     bool writes_wal;
     bool compresses_wal;
-    bool finished; /* all is durable but pg_control, which is to become final_control */
+    bool cuts_members; /* the undo file has the members of the multixacts that it gives up */
+    bool finished;     /* all is durable but pg_control, which is to become final_control */
     uint8_t final_control[CONTROL_SIZE];
     WalDebt debt;
     JobNote job;

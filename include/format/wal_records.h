@@ -86,6 +86,18 @@ typedef enum XidLog
 
 void wal_zero_page_record(WalRecord *record, const Version *version, XidLog log, uint32_t page);
 
+/* The multixacts that are no longer needed, and their members. The ends are the first that stay. */
+typedef struct MultiCut
+{
+    Oid database; /* that has the oldest one now */
+    MultiXactId first_multi;
+    MultiXactId end_multi;
+    uint32_t first_member;
+    uint32_t end_member;
+} MultiCut;
+
+void wal_multi_cut_record(WalRecord *record, const MultiCut *cut);
+
 /* Replay stops here with "smgr_redo: unknown op code 240", and pg_rewind will not cross it. */
 void wal_barrier_record(WalRecord *record);
 

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "change/multi_log.h"
 #include "change/run.h"
 #include "change/wal_space.h"
 #include "cluster/followers.h"
@@ -206,6 +207,13 @@ change_advance_oldest(Change *change, Xid xid, Oid xid_database, MultiXactId mul
         commit_space_free(&space);
         TRY(status);
     }
+    MultiCut cut;
+    if (multi_log_find_cut(change->cluster, &change->control.checkpoint, &next, &cut))
+    {
+        TRY(multi_log_save(change->undo, change->control.layout.block_size, &cut));
+        change->state.undo_length = undo_log_length(change->undo);
+        change->state.cuts_members = true;
+    }
     change->control.checkpoint = next;
     return OK;
 }
@@ -215,10 +223,18 @@ write_checkpoint(Change *change, WalWriter *writer, Control *final)
 {
     Checkpoint *checkpoint = &final->checkpoint;
     WalRecord record;
+    MultiCut cut;
 
     if (!change->state.writes_wal)
     {
         wal_barrier_record(&record);
+        TRY(wal_writer_append(writer, &record, INVALID_XID));
+    }
+    else if (change->state.cuts_members &&
+             multi_log_find_cut(change->cluster, &change->cluster->control.checkpoint, checkpoint,
+                                &cut))
+    {
+        wal_multi_cut_record(&record, &cut);
         TRY(wal_writer_append(writer, &record, INVALID_XID));
     }
     final->state = STATE_SHUT_DOWN;
@@ -265,10 +281,26 @@ seal(Change *change)
 }
 
 static Status
+remove_old_members(Change *change)
+{
+    Control before;
+    Control after;
+    MultiCut cut;
+
+    TRY(control_parse(change->info.original_control, &before));
+    TRY(control_parse(change->state.final_control, &after));
+    return multi_log_find_cut(change->cluster, &before.checkpoint, &after.checkpoint, &cut)
+               ? multi_log_remove(change->files, after.layout.block_size, &cut)
+               : OK;
+}
+
+static Status
 lift(Change *change, const uint8_t *control)
 {
     if (change->stage == STAGE_CONTROL_FENCED)
         TRY(fence_lift_control(change->files, control));
+    if (change->state.finished && change->state.cuts_members)
+        TRY(remove_old_members(change));
     if (change->journal_path[0] != '\0' && !journal_is_in_wal(change->journal_path))
         TRY(files_unlink(change->files, change->journal_path));
     TRY(files_sync(change->files));

@@ -50,7 +50,8 @@ enum
     WRITES_WAL = 2,
     COMPRESSES_WAL = 4,
     HAS_FINISHED = 8,
-    OWES_WAL = 16
+    OWES_WAL = 16,
+    CUTS_MEMBERS = 32
 };
 
 /* A batch's body is its images, its steps, and then this. */
@@ -141,7 +142,8 @@ run_state_encode(const RunState *state, Bytes *body)
     put_u32(fixed + STATE_FLAGS,
             (state->changed ? HAS_CHANGED : 0U) | (state->writes_wal ? WRITES_WAL : 0U) |
                 (state->compresses_wal ? COMPRESSES_WAL : 0U) |
-                (state->finished ? HAS_FINISHED : 0U) | (debt->owed ? OWES_WAL : 0U));
+                (state->finished ? HAS_FINISHED : 0U) | (debt->owed ? OWES_WAL : 0U) |
+                (state->cuts_members ? CUTS_MEMBERS : 0U));
     memcpy(fixed + STATE_CONTROL, state->final_control, CONTROL_SIZE);
     put_u16(fixed + STATE_DEBT_GUARD, (uint16_t) debt->guard);
     put_u16(fixed + STATE_DEBT_INDEXES, (uint16_t) debt->nindexes);
@@ -203,6 +205,7 @@ run_state_parse(const uint8_t *body, size_t length, RunState *state)
                         .changed = flags & HAS_CHANGED,
                         .writes_wal = flags & WRITES_WAL,
                         .compresses_wal = flags & COMPRESSES_WAL,
+                        .cuts_members = flags & CUTS_MEMBERS,
                         .finished = flags & HAS_FINISHED,
                         .debt.owed = flags & OWES_WAL};
     memcpy(state->final_control, body + STATE_CONTROL, CONTROL_SIZE);

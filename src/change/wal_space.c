@@ -4,7 +4,7 @@
 #include "cluster/wal_end.h"
 #include "storage/file.h"
 
-/* More than the barrier, the checkpoint and a page header take. */
+/* More than a page header, the checkpoint and one small record before it take. */
 #define FINISHING_BYTES 256
 
 Lsn

@@ -8,6 +8,7 @@ enum
     RM_XACT = 1,
     RM_SMGR = 2,
     RM_CLOG = 3,
+    RM_MULTIXACT = 6,
     RM_STANDBY = 8,
     RM_BTREE = 11,
     RM_COMMIT_TS = 18
@@ -19,6 +20,7 @@ enum
 #define XLOG_SMGR_TRUNCATE 0x20
 #define XLOG_SMGR_UNUSED 0xF0
 #define XLOG_ZERO_PAGE 0x00
+#define XLOG_MULTIXACT_TRUNCATE 0x30
 #define XLOG_STANDBY_LOCK 0x00
 #define XLOG_BTREE_REUSE_PAGE 0xD0
 #define XLR_SPECIAL_REL_UPDATE 0x01
@@ -225,6 +227,18 @@ wal_zero_page_record(WalRecord *record, const Version *version, XidLog log, uint
         add_u64(record, page);
     else
         add_u32(record, page);
+    end_main_data(record);
+}
+
+void
+wal_multi_cut_record(WalRecord *record, const MultiCut *cut)
+{
+    begin(record, RM_MULTIXACT, XLOG_MULTIXACT_TRUNCATE);
+    add_u32(record, cut->database);
+    add_u32(record, cut->first_multi);
+    add_u32(record, cut->end_multi);
+    add_u32(record, cut->first_member);
+    add_u32(record, cut->end_member);
     end_main_data(record);
 }
 
