@@ -156,6 +156,14 @@ subtest 'a fenced cluster' => sub {
     );
 };
 
+subtest 'a cluster near wraparound' => sub {
+    run_or_die([ afresh()->bin('pg_resetwal'), '-x', 1_500_000_000, $cluster->datadir ]);
+    my $oldest = $cluster->controldata->{q{Latest checkpoint's oldestXID}};
+    my $report = inspect()->{json};
+    is($report->{cluster}{oldest_xid}{age}, (1_500_000_000 - $oldest) % 2**32, 'has its age shown');
+    like($report->{advice}[0]{action}, qr/^pg_reltool vacuum --freeze /, 'and freezing comes first');
+};
+
 subtest 'links' => sub {
     afresh();
     rename at($base), $cluster->dir . '/moved' or BAIL_OUT("rename: $!");

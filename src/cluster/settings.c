@@ -423,14 +423,17 @@ resolve_directory(const char *path, char **resolved)
 {
     struct stat info;
 
-    *resolved = realpath(path, NULL);
-    if (*resolved && stat(*resolved, &info) == 0)
+    char buffer[PATH_MAX] = "";
+    bool found = realpath(path, buffer) && stat(buffer, &info) == 0;
+
+    if (found && !S_ISDIR(info.st_mode))
     {
-        if (S_ISDIR(info.st_mode))
-            return OK;
+        found = false;
         errno = ENOTDIR;
     }
-    return fail_errno(ERR_READ, "could not open directory \"%s\"", path);
+    if (!found)
+        TRY(fail_errno(ERR_READ, "could not open directory \"%s\"", path));
+    return GOT(*resolved = strdup(buffer));
 }
 
 static Status
@@ -449,6 +452,7 @@ locate(Settings *scratch, const char *path, char **data, char **config_file)
     if (named)
     {
         free(*data);
+        *data = NULL;
         TRY(in_context(resolve_directory(named, data), "data_directory of \"%s\"", file));
     }
     else

@@ -143,12 +143,13 @@ count_flagged_page(const Layout *layout, AccessMethod method, const uint8_t *pag
         return fail(ERR_DAMAGE, "page has special space of the wrong size for its index");
 
     uint16_t flags = get_u16(page + page_special(page) + SPECIAL_FLAGS_AT);
-    if (method == AM_HASH && (flags & HASH_PAGE_TYPE) == 0)
+    bool unused = method == AM_HASH ? (flags & HASH_PAGE_TYPE) == 0 : (flags & GIST_DELETED) != 0;
+
+    if (unused)
         counts->of[FREE_BYTES] += layout->block_size;
     else if ((flags & (method == AM_HASH ? HASH_TUPLE_PAGE : GIST_LEAF)) == 0)
         counts->of[STRUCTURE_BYTES] += layout->block_size;
-    else if (method == AM_GIST && (flags & GIST_DELETED) != 0)
-        counts->of[FREE_BYTES] += layout->block_size;
+
     else
     {
         TRY(page_check_index_tuples(page));

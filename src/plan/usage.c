@@ -222,7 +222,7 @@ attribute_files(Usage *usage, const Catalog *catalog, const Transactions *transa
 
     vec_foreach (file, &inventory->files)
     {
-        if (file->directory != knowledge.directory)
+        if (file == inventory->files.items || file->directory != knowledge.directory)
             knowledge = knowledge_of(catalog, transactions, file->directory);
         if (knowledge.no_such_database && file->role != ROLE_NOT_A_FILE)
             file->role = ROLE_ORPHAN_DATABASE;
@@ -246,7 +246,7 @@ sum_families(Usage *usage)
         family->members = member;
         for (; member < family->members + family->count; member++)
         {
-            char kind = member->relation ? member->relation->kind : (char) 'r';
+            int kind = member->relation ? (unsigned char) member->relation->kind : 'r';
 
             in_toast |= kind == 't';
             if (in_toast)
