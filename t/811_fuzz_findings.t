@@ -18,7 +18,7 @@ $cluster->psql(<<~'SQL');
 my $index = $cluster->relation_path('t_id');
 
 # The root is block 3. With no room to build the tree anew, its emptied leaves are deleted.
-subtest 'a wrong downlink that compact meets only after the rows have moved' => sub {
+subtest 'a wrong downlink that only the deletion of pages would follow' => sub {
     $cluster->stop->patch_page(
         $index, 3,
         sub {
@@ -34,10 +34,10 @@ subtest 'a wrong downlink that compact meets only after the rows have moved' => 
     );
     my $run = $cluster->reltool(qw(compact -t t), { shim => \%full });
     exits $run, 2, 'does not leave the cluster fenced';
-    like $run->{stdout}, qr/is not the next child.*REINDEX/s, 'is reported';
+    like $run->{stdout}, qr/block 3: downlink leads to block/, 'is reported';
     is $cluster->start->psql(
         'REINDEX INDEX t_id; SELECT count(*), pg_relation_size(\'t\') / 8192 FROM t'),
-      '319|2', 'and the table is compacted';
+      '319|5', 'before any row has moved';
 };
 
 done_testing;

@@ -23,6 +23,9 @@ MUST_USE Status gin_remap(const Remap *remap, BlockNumber block, const uint8_t *
 MUST_USE Status bloom_remap(const Remap *remap, BlockNumber block, const uint8_t *from,
                             uint8_t *to);
 
+/* Cleaning has followed every link of the other methods. */
+MUST_USE Status btree_check_links(const IndexPass *pass);
+
 /* The other methods are settled by cleaning them. */
 MUST_USE Status btree_settle(const IndexPass *pass, IndexCounts *counts);
 MUST_USE Status gin_settle(const IndexPass *pass, IndexCounts *counts);

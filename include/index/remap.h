@@ -37,6 +37,9 @@ MUST_USE Status remap_tids(const Remap *remap, Tid *tids, size_t count, bool *is
 MUST_USE Status index_remap_page(AccessMethod method, const Remap *remap, BlockNumber block,
                                  const uint8_t *from, uint8_t *to);
 
+/* For a cleaned index: checks the links that only index_settle() would follow. It only reads. */
+MUST_USE Status index_check_links(AccessMethod method, const IndexPass *pass);
+
 /*
  * Makes a remapped index valid in every respect, given that rows moved from heap block
  * "first_moved" on: pages that were emptied go, and so do BRIN's summaries. pass->dead is empty.

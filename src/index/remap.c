@@ -76,6 +76,12 @@ index_remap_page(AccessMethod method, const Remap *remap, BlockNumber block, con
 }
 
 Status
+index_check_links(AccessMethod method, const IndexPass *pass)
+{
+    return method == AM_BTREE ? btree_check_links(pass) : OK;
+}
+
+Status
 index_settle(AccessMethod method, const IndexPass *pass, BlockNumber first_moved,
              IndexCounts *counts)
 {

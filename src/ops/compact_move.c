@@ -96,6 +96,8 @@ remap_index(Remapping *r, unsigned number)
                        r->first_page,   r->scratch, &counts};
     TRY(compact_job_fork(job, index->locator, MAIN_FORK, &r->fork));
     TRY(index_read(&pass, 0, r->first_page));
+    if (!r->for_real && job->rounds == 0)
+        TRY(index_check_links(r->method, &pass));
     TRY(index_scan(&pass, remap_page, r));
     if (r->for_real)
         total->entries_removed += counts.entries_removed;

@@ -413,6 +413,50 @@ test_deleted_formats(void)
        "a 64-bit one is compared whole");
 }
 
+static Status
+check_links(MemoryIndex *index)
+{
+    IndexPass pass = memory_pass(index, NULL);
+    Status status = index_check_links(AM_BTREE, &pass);
+
+    reader_free(index->io.reader);
+    return status;
+}
+
+/* There is no way back from a remap, so whatever would stop the settling must be found before. */
+static void
+test_links_before_remap(Rng *rng)
+{
+    unsigned refused = 0;
+    unsigned late = 0;
+
+    for (unsigned round = 0; round < 600; round++)
+    {
+        MemoryIndex *index = build_tree(rng, 18, 30, 4, round % 2);
+        uint8_t *page = index->pages[1 + rng_below(rng, index->main.nblocks - 1)];
+        const unsigned flags[] = {BTP_ROOT, BTP_INCOMPLETE_SPLIT};
+        IndexCounts counts;
+
+        must(check_links(index));
+        if (round % 5 == 0)
+            btree_change_flags(page, 0, flags[rng_below(rng, 2)]);
+        else
+            btree_set(page, 4 * rng_below(rng, 3), rng_below(rng, index->main.nblocks));
+
+        Status status = check_links(index);
+        refused += status != OK;
+        if (status == OK)
+        {
+            kill_all(index);
+            index->checker = NULL;
+            late += (status = clean_memory_index(index, false, &counts)) != OK;
+        }
+        error_free(status);
+        free(index);
+    }
+    ok(refused > 500 && late == 0, "a wrong link is found before page deletion comes to it");
+}
+
 static void
 test_remap(Rng *rng)
 {
@@ -556,6 +600,7 @@ main(void)
     test_tall_branch(&rng);
     test_broken_links(&rng);
     test_deleted_formats();
+    test_links_before_remap(&rng);
     test_remap(&rng);
     test_repack(&rng);
     test_repack_damage(&rng);
