@@ -92,8 +92,11 @@ sub _set_up {
         wal_level => $wal_level,
         $wal_level eq 'minimal' ? (max_wal_senders => 0) : (),
         (map { $_ => $dice->pick(qw(on off)) } qw(wal_log_hints track_commit_timestamp)),
-        $dice->one_in(8) && $cluster->major <= 15 ? (vacuum_defer_cleanup_age => 10) : (),
     );
+    if ($dice->one_in(8) && $cluster->major <= 15) {
+        $cluster->configure(vacuum_defer_cleanup_age => 10);
+        $self->_note('deferred cleanup');
+    }
     $self->{standby}    = $self->_copy($cluster) if $wal_level ne 'minimal';
     $self->{transcript} = $cluster->dir . '/history.sql';
     return;
@@ -224,7 +227,11 @@ sub _compare_heap {
          if $self->{catalogs}
       && $self->{command}->name eq 'compact'
       && _is_not_worth_it($found, $server, $tool);
-    return $tool->{tuples} != $server->{tuples}
+
+    # The XIDs that a killed run took count towards vacuum_defer_cleanup_age for the next.
+    my $is_later = $self->{traits}{'deferred cleanup'} && $self->{traits}{killed};
+    return $tool->{tuples} > $server->{tuples}
+      || ($tool->{tuples} < $server->{tuples} && !$is_later)
       ? "$tool->{tuples} of $found->{tuples} tuples are left, and the server leaves $server->{tuples}"
       : (),
       $tool->{blocks} > $server->{blocks}
