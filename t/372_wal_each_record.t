@@ -7,7 +7,7 @@ use lib "$FindBin::Bin/lib";
 use List::Util      qw(any);
 use Reltool::Replay qw(
   new_primary create_workload workload_selection run_offline run_records
-  relation_names describe_record pick_records promote_at
+  relation_names describe_record changes pick_records promote_at
 );
 use Reltool::Test;
 use Test::More;
@@ -38,20 +38,14 @@ my @records = run_records($primary, $run);
 $primary->start->archive_wal;
 $primary->stop;
 
-sub changes {
-    my ($entry, $name, $least_pages) = @_;
-    return $least_pages <= grep { $_->{fork} eq 'main' && $names->{ $_->{filenode} } eq $name }
-      @{ $entry->{images} };
-}
-
 my %is_a = (
-    'page deletion in a B-tree'       => sub { changes($_, 'mixed_btree',   2) },
-    'page deletion in GiST'           => sub { changes($_, 'mixed_gist',    2) },
-    'squeeze of a hash bucket'        => sub { changes($_, 'mixed_hash',    2) },
-    'shorter pending list'            => sub { changes($_, 'mixed_pending', 2) },
-    'page deletion in a posting tree' => sub { changes($_, 'tagged_tree',   2) },
-    'heap page'                       => sub { changes($_, 'mixed',         1) },
-    'page of a catalog'               => sub { changes($_, 'pg_class',      1) },
+    'page deletion in a B-tree'       => changes($names, 'mixed_btree',   2),
+    'page deletion in GiST'           => changes($names, 'mixed_gist',    2),
+    'squeeze of a hash bucket'        => changes($names, 'mixed_hash',    2),
+    'shorter pending list'            => changes($names, 'mixed_pending', 2),
+    'page deletion in a posting tree' => changes($names, 'tagged_tree',   2),
+    'heap page'                       => changes($names, 'mixed',         1),
+    'page of a catalog'               => changes($names, 'pg_class',      1),
     'page of a map'                   => sub {
         any { $_->{fork} ne 'main' } @{ $_->{images} };
     },

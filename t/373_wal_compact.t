@@ -4,10 +4,9 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use List::Util      qw(any);
 use Reltool::Replay qw(
   new_primary create_workload run_offline run_records file_sizes
-  relation_names describe_record pick_records promote_at
+  relation_names describe_record changes pick_records promote_at
 );
 use Reltool::Test;
 use Test::More;
@@ -51,24 +50,18 @@ my $sizes   = file_sizes($primary->start);
 $primary->archive_wal;
 $primary->stop;
 
-sub changes {
-    my ($name) = @_;
-    return sub {
-        any { $_->{fork} eq 'main' && $names->{ $_->{filenode} } eq $name } @{ $_->{images} };
-    };
-}
-
 my @sample = pick_records(
     \@records,
-    'heap page'         => changes('mixed'),
-    'B-tree page'       => changes('mixed_pkey'),
-    'TOAST page'        => changes($toast),
-    'page of a catalog' => changes('pg_attribute'),
-    'change of a guard' => changes('pg_class'),
+    'heap page'         => changes($names, 'mixed'),
+    'B-tree page'       => changes($names, 'mixed_pkey'),
+    'TOAST page'        => changes($names, $toast),
+    'page of a catalog' => changes($names, 'pg_attribute'),
+    'change of a guard' => changes($names, 'pg_class'),
     'cut'               => sub { $_->{kind} eq 'TRUNCATE' },
     'checkpoint'        => sub { $_ == $records[-1] },
 );
 my %ever_failed;
+
 for my $entry (@sample) {
     my $promoted = promote_at($work->reset_to($backup), $primary, $entry);
     ok($promoted, 'promoted after ' . describe_record($entry, $names)) or diag $work->log_text;

@@ -15,7 +15,7 @@ use Test::More      ();
 
 our @EXPORT_OK = qw(
   new_primary create_workload workload_selection run_offline run_records file_sizes full_size
-  rewind incremental_backup relation_names describe_record pick_records promote_at
+  rewind incremental_backup relation_names describe_record changes pick_records promote_at
 );
 
 # Whether to test at full size, as "make check-standbys" does.
@@ -79,7 +79,7 @@ sub run_offline {
     my $from = $cluster->stop->controldata->{'Latest checkpoint location'};
     my $run  = $cluster->reltool_json(@arguments);
     local $Test::Builder::Level = $Test::Builder::Level + 1;    ## no critic (ProhibitPackageVars)
-    exits($run, 0, "@arguments") or croak 'cannot go on without the run';
+    exits($run, 0, join q{ }, grep { !ref } @arguments) or croak 'cannot go on without the run';
     return { %{$run}, from => $from };
 }
 
@@ -129,6 +129,16 @@ sub describe_record {
     my ($entry, $names) = @_;
     return join q{ }, @{$entry}{qw(lsn manager kind)},
       uniq map { $names->{ $_->{filenode} } } @{ $entry->{images} };
+}
+
+# A test of whether the record in $_ has at least that many pages of a relation's main fork.
+sub changes {
+    my ($names, $relation, $least_pages) = @_;
+    return sub {
+        ($least_pages // 1) <=
+          grep { $_->{fork} eq 'main' && $names->{ $_->{filenode} } eq $relation }
+          @{ $_->{images} };
+    };
 }
 
 # Takes a test of $_ for each kind of record, and tests that there is one of each. Returns one of
