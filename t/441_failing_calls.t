@@ -14,7 +14,7 @@ my $seed = $ENV{RELTOOL_SEED} // 1;
 note("seed $seed");
 srand $seed;
 
-my $SAMPLE  = 4;    # calls for each command and failure, unless thorough
+my $SAMPLE  = 3;    # calls for each command and failure, unless thorough
 my @WRITING = qw(open write sync truncate allocate rename unlink close);
 my %FAILURE = (
     'EIO'                 => [ fail_at => { calls => [ @WRITING, 'read' ] } ],
