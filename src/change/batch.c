@@ -139,7 +139,7 @@ batch_parse_steps(Batch *batch, const uint8_t *bytes, size_t nsteps, size_t nima
     batch->steps.count = 0;
     for (size_t i = 0; i < nsteps; i++)
     {
-        Step step;
+        Step step = {0};
 
         TRY(step_parse(bytes + i * STEP_SIZE, &step));
         if ((step.kind == STEP_CURSOR ? i + 1 < nsteps : i == 0 && step.kind != STEP_TABLE) ||

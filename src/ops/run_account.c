@@ -196,7 +196,7 @@ add_task(const Run *run, const Task *task, Status stop)
         if (invalidated->index->owner == task->heap)
             TRY(add_invalidated(run, invalidated));
 
-    if (error_is_local(task->error))
+    if (task->error != OK && error_is_local(task->error))
         return account_skip(run->result, name_of(task->heap), task->error);
     if (took_effect && task->error == OK)
         return OK;
