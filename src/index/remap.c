@@ -33,7 +33,7 @@ remap_plain_tuples(const Remap *remap, uint8_t *page, RemoveFunction remove)
     size_t ndead;
 
     TRY(remap_tids(remap, buffers->tids, count, buffers->is_dead, &ndead));
-    for (OffsetNumber number = 1; number <= count; number++)
+    for (OffsetNumber number = 1, last = page_max_offset(page); number <= last; number++)
         put_tid(page + page_line(page, number).offset, buffers->tids[number - 1]);
     if (ndead > 0)
         remove(page, memcpy(buffers->page, page, block_size), block_size, buffers->is_dead);

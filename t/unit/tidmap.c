@@ -66,7 +66,7 @@ static void
 fill_table(Rng *rng, Table *table)
 {
     BlockNumber first = rng_below(rng, 2) ? 0 : rng_below(rng, 4000000000U);
-    uint32_t width = 1 + rng_below(rng, MAX_OFFSET);
+    OffsetNumber width = (OffsetNumber) (1 + rng_below(rng, MAX_OFFSET));
     uint32_t percent = 0;
 
     table->blocks = (BlockRange){first, first + 1 + rng_below(rng, MAX_BLOCKS)};
