@@ -163,7 +163,7 @@ build_pending(MemoryIndex *index, Rng *rng)
     for (unsigned row = 0; row < PENDING_ROWS; row++)
     {
         keys_of[row] = 1 + rng_below(rng, rng_below(rng, 6) ? 20 : 6 * per_page);
-        for (unsigned key = 0; key < keys_of[row]; key++)
+        for (unsigned key = 0; key == 0 || key < keys_of[row]; key++)
         {
             if (!page || page_max_offset(page) + (key == 0 ? keys_of[row] : 1) > per_page)
             {
