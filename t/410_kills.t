@@ -11,7 +11,7 @@ use Reltool::Trial qw(thorough wanted no_flaws);
 use Test::More;
 
 my @vacuum   = qw(vacuum -j1 -t t);
-my @compact = qw(compact -j1 -t t);
+my @compact  = qw(compact -j1 -t t);
 my @truncate = qw(truncate -j1 -t hollow);
 
 # Whatever resume takes up, it must also finish.

@@ -62,7 +62,8 @@ if (thorough()) {
             [ @vacuum, '--journal-dir', $trial->elsewhere ], $verdict);
         kill_everywhere('truncate', [ qw(truncate -t hollow --undo-file), $trial->undo_file ],
             $verdict);
-        kill_everywhere('compact', [ qw(compact -j1 -t t --undo-file), $trial->undo_file ], $verdict);
+        kill_everywhere('compact', [ qw(compact -j1 -t t --undo-file), $trial->undo_file ],
+            $verdict);
         kill_everywhere('resume is killed', [qw(resume -j1)], $verdict, start => $interrupted);
     }
 }

@@ -68,9 +68,9 @@ sub try_cuts {
 }
 
 sub survives {
-    my ($name,  @arguments) = @_;
+    my ($name, @arguments) = @_;
     return if !wanted($name);
-    my ($flaws, $states)    = try_cuts(@arguments, thorough() ? () : (limit => $SAMPLE));
+    my ($flaws, $states) = try_cuts(@arguments, thorough() ? () : (limit => $SAMPLE));
     $tried += $states;
     return no_flaws($flaws, "$name: $states states");
 }
@@ -133,7 +133,9 @@ my %needs_sync = (
     'PG_VERSION'    => qr/PG_VERSION/,
     'the directory' => qr/^data$/
 );
-for my $what (grep { wanted("without the syncs of $_") } thorough() ? sort keys %needs_sync : 'the WAL') {
+for my $what (grep { wanted("without the syncs of $_") }
+    thorough() ? sort keys %needs_sync : 'the WAL')
+{
     my @events = grep { $_->{kind} ne 'sync' || $_->{path} !~ $needs_sync{$what} } @{$run};
     my ($flaws) = try_cuts(
         \@events, $what =~ /undo/ ? \&by_undo : \&by_resume,

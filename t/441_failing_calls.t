@@ -30,8 +30,8 @@ my %FAILURE = (
 my $trial      = Reltool::Trial->new;
 my $count_file = write_file(scratch_dir() . '/count', q{});
 my @undo       = ('undo', $trial->undo_file);
-my @compact = (qw(compact -j1 -t t --undo-file), $trial->undo_file);
-my @vacuum     = (qw(vacuum -j1 -t t --undo-file), $trial->undo_file);
+my @compact    = (qw(compact -j1 -t t --undo-file), $trial->undo_file);
+my @vacuum     = (qw(vacuum -j1 -t t --undo-file),  $trial->undo_file);
 
 # With an n of 0 nothing fails. Returns the result, and how many calls were made.
 sub run_failing {
@@ -59,7 +59,7 @@ sub flaws_of_status {
     return "exit status $status, but fenced" if $status % 2 == 0 && $trial->is_fenced;
     return                                   if $status != 1;
 
-    my $now = $trial->state;
+    my $now    = $trial->state;
     my %either = (%{$now}, %{$start});
     return map { "exit status 1, but $_ changed" }
       grep     { m{^data/(?!postmaster)} && ($now->{$_} // q{}) ne ($start->{$_} // q{}) }
@@ -103,7 +103,7 @@ $trial->restore->run(@vacuum, { shim => { tear_at => 2, path => '/base/', calls 
 my $interrupted = $trial->state;
 
 fail_everywhere(\@vacuum,         {},           \&flaws_of_run);
-fail_everywhere(\@compact, {}, \&flaws_of_run);
+fail_everywhere(\@compact,        {},           \&flaws_of_run);
 fail_everywhere([qw(resume -j1)], $interrupted, \&flaws_of_run);
 fail_everywhere(\@undo,           $finished,    sub { $trial->flaws_after_undo });
 if (thorough()) {

@@ -97,9 +97,12 @@ set_up(Scratch *s)
     if (mkdir(s->data, 0700) != 0)
         tap_abort("no data directory");
     must(directory_open(AT_FDCWD, s->data, &s->cluster.storage.directory));
-    if (mkdirat(s->cluster.storage.directory, "base", 0700) != 0)
-        tap_abort("no base directory");
+    if (mkdirat(s->cluster.storage.directory, "base", 0700) != 0 ||
+        mkdirat(s->cluster.storage.directory, "global", 0700) != 0)
+        tap_abort("no subdirectories");
     must(files_open(&s->cluster, true, &s->files));
+    must(files_extend(s->files, "PG_VERSION", 0));
+    must(files_extend(s->files, CONTROL_PATH, 0));
 
     rng_fill(&s->rng, noise, sizeof(noise));
     for (unsigned i = 0; i < NFILES; i++)
@@ -120,9 +123,12 @@ tear_down(Scratch *s)
         must(files_unlink(s->files, name_of(i, name)));
         vec_free(&s->original[i]);
     }
+    must(files_unlink(s->files, "PG_VERSION"));
+    must(files_unlink(s->files, CONTROL_PATH));
     must(files_close(s->files));
-    ok(unlinkat(s->cluster.storage.directory, "base", AT_REMOVEDIR) == 0 && rmdir(s->data) == 0 &&
-           rmdir(s->root) == 0,
+    ok(unlinkat(s->cluster.storage.directory, "global", AT_REMOVEDIR) == 0 &&
+           unlinkat(s->cluster.storage.directory, "base", AT_REMOVEDIR) == 0 &&
+           rmdir(s->data) == 0 && rmdir(s->root) == 0,
        "no stray file is left");
     file_close(s->cluster.storage.directory);
 }

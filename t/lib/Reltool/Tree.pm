@@ -106,7 +106,7 @@ sub restore {
 
         # Some file systems flush a file that is emptied and written again.
         croak "unlink $path: $!" if -e $path && !unlink $path;
-        next if !defined $content;
+        next                     if !defined $content;
         truncate write_file($path, _head($content)), length $content or croak "extend $path: $!";
         chmod $self->{modes}{$name} // oct 600, $path or croak "chmod $path: $!";
         $self->_mark($name) if !exists $state->{$name};
