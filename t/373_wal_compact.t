@@ -5,7 +5,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/lib";
 use Reltool::Replay qw(
-  new_primary create_workload run_offline run_records file_sizes
+  new_primary create_workload after_catalog_gap run_offline run_records file_sizes
   relation_names describe_record changes pick_records promote_at
 );
 use Reltool::Test;
@@ -35,7 +35,7 @@ sub answer {
 }
 
 my $primary = create_workload(new_primary());
-$primary->psql('CREATE TABLE latest (id int)');
+$primary->psql(after_catalog_gap('CREATE TABLE latest (id int)'));
 my $backup   = $primary->base_backup;
 my $names    = relation_names($primary);
 my $toast    = $primary->psql(q{SELECT 'pg_toast_' || 'toasted'::regclass::oid});
@@ -50,12 +50,15 @@ my $sizes   = file_sizes($primary->start);
 $primary->archive_wal;
 $primary->stop;
 
+my %filenode = reverse %{$names};
+my @catalog_cuts =
+  grep { $_->{kind} eq 'TRUNCATE' && $_->{text} =~ m{/$filenode{pg_attribute} to} } @records;
 my @sample = pick_records(
     \@records,
     'heap page'         => changes($names, 'mixed'),
     'B-tree page'       => changes($names, 'mixed_pkey'),
     'TOAST page'        => changes($names, $toast),
-    'page of a catalog' => changes($names, 'pg_attribute'),
+    'cut of a catalog'  => sub { $_ == $catalog_cuts[-1] },
     'change of a guard' => changes($names, 'pg_class'),
     'cut'               => sub { $_->{kind} eq 'TRUNCATE' },
     'checkpoint'        => sub { $_ == $records[-1] },

@@ -4,7 +4,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/lib";
-use Reltool::Replay qw(new_primary run_offline);
+use Reltool::Replay qw(new_primary run_offline after_catalog_gap);
 use Reltool::Test;
 use Test::More;
 
@@ -77,17 +77,16 @@ $primary->wait_for_replay($standby);
 is(answer($bystander, $scans), "1350\n1350", 'and reads it correctly when it has grown again');
 
 # The session has cached where catalog rows are, and both they and the table's rows move.
-$primary->psql(<<~'SQL');
-    DELETE FROM cached WHERE id < 3500;
-    ALTER TABLE cached ADD added int DEFAULT 7;
-    SQL
+$primary->psql('DELETE FROM cached WHERE id < 3500');
+$primary->psql(after_catalog_gap('ALTER TABLE cached ADD added int DEFAULT 7'));
 $primary->wait_for_replay($standby);
-$bystander->query($scans);
+$bystander->query("$scans SELECT sum(added) FROM cached");
 $scanning = $standby->session;
 $scanning->query('BEGIN; DECLARE scan CURSOR FOR TABLE cached; FETCH scan');
 my $compacted = run_and_replay('compact',
     map { ('-t', "postgres.$_") } qw(public.cached pg_catalog.pg_attribute));
-cmp_ok($compacted->{json}{bytes_freed}, '>', 0, 'a table and a catalog are compacted');
+cmp_ok($_->{bytes_after}, '<', $_->{bytes_before}, "$_->{name} is compacted")
+  for map { relation_in($compacted, $_) } qw(cached pg_attribute);
 like(answer($scanning, 'FETCH ALL scan'), $CANCELLED, 'a scan of moving rows is cancelled');
 $primary->psql('ALTER TABLE cached RENAME added TO renamed');
 $primary->wait_for_replay($standby);

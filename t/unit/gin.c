@@ -157,20 +157,21 @@ static void
 build_pending(MemoryIndex *index, Rng *rng)
 {
     const unsigned per_page = (SPECIAL_AT - PAGE_HEADER_SIZE) / (16 + LINE_POINTER_SIZE);
-    GinMeta meta = {.head = index->main.nblocks, .pending_rows = PENDING_ROWS};
-    uint8_t *page = NULL;
+    GinMeta meta = {
+        .head = new_page(index, GIN_LIST), .pending_pages = 1, .pending_rows = PENDING_ROWS};
+    uint8_t *page = index->pages[meta.head];
 
     for (unsigned row = 0; row < PENDING_ROWS; row++)
     {
         keys_of[row] = 1 + rng_below(rng, rng_below(rng, 6) ? 20 : 6 * per_page);
         for (unsigned key = 0; key == 0 || key < keys_of[row]; key++)
         {
-            if (!page || page_max_offset(page) + (key == 0 ? keys_of[row] : 1) > per_page)
+            if (page_max_offset(page) > 0 &&
+                page_max_offset(page) + (key == 0 ? keys_of[row] : 1) > per_page)
             {
                 meta.tail = new_page(index, GIN_LIST);
                 meta.pending_pages++;
-                if (page)
-                    gin_set_right_link(page, meta.tail);
+                gin_set_right_link(page, meta.tail);
                 page = index->pages[meta.tail];
             }
             add_tuple(page, row_tid(FIRST_PENDING_ROW + row), key, 16);

@@ -16,6 +16,7 @@ use Test::More      ();
 our @EXPORT_OK = qw(
   new_primary create_workload workload_selection run_offline run_records file_sizes full_size
   rewind incremental_backup relation_names describe_record changes pick_records promote_at
+  after_catalog_gap
 );
 
 # Whether to test at full size, as "make check-standbys" does.
@@ -65,6 +66,13 @@ sub create_workload {
         DROP TABLE passing;
         SQL
     return $cluster;
+}
+
+# Statements that leave a gap of several blocks in pg_attribute, before the rows that $sql adds.
+sub after_catalog_gap {
+    my ($sql)   = @_;
+    my $columns = join q{, }, map { "c$_ int" } 1 .. 400;
+    return "CREATE TABLE filler ($columns); $sql; DROP TABLE filler";
 }
 
 # The options that select the workload's tables, and one catalog.
