@@ -51,6 +51,13 @@ like(
 );
 cmp_ok($cluster->block_count($cluster->relation_path($_)), '<', $blocks{$_} / 2, "$_ shrinks")
   for grep { $_ ne 'one_key' } @TABLES;
-judge_ok($cluster, $before, undef, in_place => 1);
+judge_ok($cluster, $before);
+
+$result = $cluster->reltool_json(qw(compact --no-sync --invalidate-indexes -t one_key));
+exits($result, 0, 'unless its index may be given up');
+like($result->{json}{next_steps}[0], qr/REINDEX INDEX public[.]one_key/, 'which the report says');
+cmp_ok($cluster->block_count($cluster->relation_path('one_key')),
+    '<', $blocks{one_key} / 2, 'one_key shrinks');
+judge_ok($cluster, $before, undef, changed => ['pg_index'], in_place => 1);
 
 done_testing();

@@ -69,6 +69,7 @@ typedef struct IndexProgress
 {
     const BtreeRecipe *recipe; /* NULL: it is not repacked */
     IndexCounts counts;
+    bool cannot_be_remapped;
     bool found_no_room;
 } IndexProgress;
 

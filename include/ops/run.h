@@ -43,6 +43,7 @@ struct Task
 
     CompactPlan plan; /* of compact */
     bool needs_no_work;
+    IndexForecast *unmappable; /* the index that kept every row from moving, or NULL */
 
     bool started;
     Status error; /* why it was skipped or cut short */
@@ -134,7 +135,7 @@ MUST_USE Status budget_schedule(const Run *run);
 /* For the tasks whose rows are to move. */
 MUST_USE Status invalidate_indexes_first(Run *run);
 
-/* For the tasks that an unknown index held up, which are then done again. */
+/* For the tasks that an index held up, which are then done again. */
 MUST_USE Status invalidate_indexes(Run *run);
 
 /* run_statistics.c */

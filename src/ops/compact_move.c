@@ -111,7 +111,10 @@ remap_indexes(Remapping *r)
 
     for (unsigned i = r->for_real ? job->cursor.index : 0; i < job->description.nindexes; i++)
     {
-        TRY(remap_index(r, i));
+        Status status = remap_index(r, i);
+
+        job->progress[i].cannot_be_remapped = status != OK && status->kind == ERR_UNSUPPORTED;
+        TRY(status);
         if (!r->for_real)
             continue;
         job->cursor.index = i + 1;

@@ -337,6 +337,10 @@ compact_table(const Run *run, Change *change, Task *task)
 
     task->started = true;
     task->error = change_is_dry(change) ? pretend(c) : compact(c);
+    task->unmappable = NULL;
+    for (size_t i = 0; i < task->plan.indexes.count && c->job.rounds == 0; i++)
+        if (c->job.progress[i].cannot_be_remapped)
+            task->unmappable = &task->plan.indexes.items[i];
     compact_job_free(&c->job);
     free(c);
     return task->error == OK || error_is_local(task->error) ? OK : error_copy(task->error);

@@ -1,4 +1,4 @@
-/* Gives up the indexes of unknown access methods, so that their tables' line pointers can go. */
+/* Gives up the indexes that cannot be maintained, so that their tables can be worked on. */
 #include "ops/run.h"
 
 static bool
@@ -104,12 +104,28 @@ invalidate_indexes_first(Run *run)
     return OK;
 }
 
+static Status
+compact_again(Run *run, Task *task)
+{
+    while (task->unmappable && !task->unmappable->index->enforces_constraint)
+    {
+        TRY(monitor_check(run->request->monitor));
+        TRY(give_up(run, database_relation(task->heap->database, task->unmappable->index->oid)));
+        *task->unmappable = task->plan.indexes.items[--task->plan.indexes.count];
+        error_free(task->error);
+        task->error = OK;
+        TRY(schedule_one(run, run->change, task));
+    }
+    return OK;
+}
+
 Status
 invalidate_indexes(Run *run)
 {
     TRY(change_flush(run->change));
     vec_foreach (entry, &run->order)
     {
+        TRY(compact_again(run, *entry));
         if (!can_clear_the_way(*entry))
             continue;
         Status status = clear_the_way(run, *entry);
