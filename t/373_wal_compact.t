@@ -30,7 +30,9 @@ my @tables = sort keys %reads;
 # The sorted rows, or undef after an error.
 sub answer {
     my ($cluster, $sql) = @_;
-    my $result = $cluster->try_psql($sql);
+
+    # Not through a pipe, which a psql that cannot connect may close before it is written to.
+    my $result = $cluster->client('psql', '-XAtq', '-c', $sql);
     return $result->{exit} ? undef : join "\n", sort { $a cmp $b } split /\n/, $result->{stdout};
 }
 
