@@ -18,9 +18,12 @@ STDOUT->autoflush;
 $corpus = File::Spec->rel2abs($corpus);
 printf "%-10s %8s %12s %12s %8s\n", 'target', 'CPU s', 'executions', 'accepted', 'edges';
 for my $target (@targets ? @targets : $fuzz->targets) {
-    my @limits = ("-max_total_time=$seconds", qw(-timeout=60 -malloc_limit_mb=64 -len_control=0));
-    my $start  = cpu_of_children();
-    my $run    = $fuzz->run(
+    my @limits = (
+        "-max_total_time=$seconds",
+        qw(-timeout=60 -malloc_limit_mb=64 -len_control=0 -mutate_depth=3)
+    );
+    my $start = cpu_of_children();
+    my $run   = $fuzz->run(
         $target,
         [
             @limits,

@@ -44,8 +44,8 @@ MUST_USE Status index_check_links(AccessMethod method, const IndexPass *pass);
  * Makes a remapped index valid in every respect, given that rows moved from heap block
  * "first_moved" on: pages that were emptied go, and so do BRIN's summaries. pass->dead is empty.
  * After a crash between any two puts it is run again from the top. On an index that passed the
- * steps before it, it fails only for a damaged link of a B-tree or of GIN that those had no cause
- * to follow; every entry still points at its row.
+ * steps before it, it fails only for damage that nothing but the deletion of a page meets; every
+ * entry still points at its row.
  */
 MUST_USE Status index_settle(AccessMethod method, const IndexPass *pass, BlockNumber first_moved,
                              IndexCounts *counts);

@@ -239,20 +239,22 @@ repack(const Index *index, const IndexPass *pass, unsigned flags)
     PROMISE(counts.entries_left == entries);
 }
 
-/* Once its pages are remapped there is no way back, so only a damaged link may stop the rest. */
+/* Once its pages are remapped there is no way back, so only the deletion of pages may fail. */
 static bool
 compact(Index *index, const Loss *loss, unsigned flags)
 {
     IndexPass pass = pass_over(index, (DeadTids){NULL, HEAP_BLOCKS, HEAP_BLOCKS});
     IndexCounts counts;
 
-    if (!accepted(index_clean(index->method, &pass, &counts)) || !remap(index, loss))
+    if (!accepted(index_clean(index->method, &pass, &counts)) ||
+        !accepted(index_check_links(index->method, &pass)) || !remap(index, loss))
         return false;
     if (index->method == AM_BTREE)
         repack(index, &pass, flags);
 
     Status status = index_settle(index->method, &pass, 0, &counts);
-    if (status != OK && (index->method == AM_BTREE || index->method == AM_GIN))
+    if (status != OK &&
+        (index->method == AM_GIN || index->method == AM_HASH || index->method == AM_BTREE))
     {
         PROMISE(status->kind == ERR_DAMAGE);
         return accepted(status);
