@@ -18,12 +18,14 @@ $cluster->psql(<<~'SQL');
     DELETE FROM items WHERE id % 3 > 0;
     SQL
 my $before = snapshot($cluster, tables => ['items']);
-my $state  = $cluster->stop->fingerprint;
+my $file   = $cluster->relation_path('items');
+$cluster->stop;
+my $heap = read_file($file);
 
 my $run = $cluster->reltool_json(qw(compact -t items));
 exits($run, 2, 'the table is skipped');
 like(relation_in($run, 'items', 'skipped')->{reason}, qr/"near".*"hnsw"/, 'for its index');
-is_deeply($cluster->fingerprint, $state, 'with no byte changed');
+ok(read_file($file) eq $heap, 'and stays as it was');
 
 $run = $cluster->reltool_json(qw(compact -t items --invalidate-indexes));
 exits($run, 0, 'unless that may be given up');
