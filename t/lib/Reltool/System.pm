@@ -214,6 +214,15 @@ sub _prepare_child {
     return;
 }
 
+# Not a pipe, which a command that fails at once would close before it is written to.
+sub _input_file {
+    my ($text) = @_;
+    open my $file, '+>', undef or croak "temporary file: $!";
+    print {$file} $text or croak "temporary file: $!";
+    seek $file, 0, 0 or croak "temporary file: $!";
+    return $file;
+}
+
 # Starts a command and returns a handle with {pid}, for finish(). Options: env (a hash), stdin (a
 # string, or a reference to one that is fed as it grows), cwd, as_root, timeout (seconds),
 # shim (see Reltool::Shim).
@@ -221,7 +230,7 @@ sub spawn {
     my ($command, %options) = @_;
     _scratch_root();
     my $child = { command => "@{$command}", stdout => q{}, stderr => q{} };
-    my $stdin = ref $options{stdin} ? $options{stdin} : \($options{stdin} // q{});
+    my $stdin = ref $options{stdin} ? $options{stdin} : _input_file($options{stdin} // q{});
     $child->{shim_log} = write_file(scratch_dir('shim') . '/log', q{}) if $options{shim};
     _add_shim(\%options, $child->{shim_log});
     $child->{timer} =
