@@ -22,28 +22,32 @@ typedef struct Volume
 
 typedef VEC(Volume) Volumes;
 
+/* Counts a file's size, now and after the undo, towards its file system. */
 static Status
-find_volume(const Cluster *cluster, const char *path, Volumes *volumes, size_t *found)
+count_file(const Cluster *cluster, const UndoTarget *target, uint64_t size_now, Volumes *volumes)
 {
-    const char *slash = strrchr(path, '/');
-    Volume volume = {.directory = "."};
+    const char *slash = strrchr(target->path, '/');
+    Volume volume = {.directory = ".", .bytes_now = size_now, .bytes_then = target->size};
     struct stat info;
 
     if (slash)
-        snprintf(volume.directory, sizeof(volume.directory), "%.*s", (int) (slash - path), path);
+        snprintf(volume.directory, sizeof(volume.directory), "%.*s", (int) (slash - target->path),
+                 target->path);
     if (fstatat(cluster->storage.directory, volume.directory, &info, 0) != 0)
         return with_hint(
             fail_errno(ERR_REFUSED, "could not stat directory \"%s\"", volume.directory),
             "Make sure that all the cluster's file systems are mounted.");
     volume.device = info.st_dev;
 
-    size_t at = 0;
-    while (at < volumes->count && volumes->items[at].device != volume.device)
-        at++;
-    if (at == volumes->count)
-        TRY(vec_push(volumes, volume));
-    *found = at;
-    return OK;
+    vec_foreach (known, volumes)
+    {
+        if (known->device != volume.device)
+            continue;
+        known->bytes_now += size_now;
+        known->bytes_then += Min(target->size, UINT64_MAX / 2 - known->bytes_then);
+        return OK;
+    }
+    return vec_push(volumes, volume);
 }
 
 static Status
@@ -66,19 +70,14 @@ check_target(const Cluster *cluster, const UndoTarget *target, bool allow_hard_l
              Volumes *volumes)
 {
     struct stat info;
-    size_t at = 0;
 
-    TRY(find_volume(cluster, target->path, volumes, &at));
-
-    Volume *volume = &volumes->items[at];
-    volume->bytes_then += Min(target->size, UINT64_MAX / 2 - volume->bytes_then);
     if (fstatat(cluster->storage.directory, target->path, &info, 0) != 0)
-        return errno == ENOENT ? OK
+        return errno == ENOENT ? count_file(cluster, target, 0, volumes)
                                : fail_errno(ERR_READ, "could not stat file \"%s\"", target->path);
     if (!S_ISREG(info.st_mode))
         return with_hint(fail(ERR_REFUSED, "\"%s\" is not a regular file", target->path),
                          "Put back the file that the run left there.");
-    volume->bytes_now += (uint64_t) info.st_size;
+    TRY(count_file(cluster, target, (uint64_t) info.st_size, volumes));
     return target->absent ? OK : check_writable(cluster, target->path, allow_hard_links);
 }
 
