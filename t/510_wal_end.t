@@ -89,6 +89,12 @@ for my $command (qw(vacuum compact)) {
         exits($cluster->reltool('status'), 3, 'the run is unfinished');
         exits($cluster->reltool('resume'), 0, 'resume');
         follows('resumed');
+
+        $cluster->reset_to($source);
+        my $limit = with_free($MB);
+        $kill = with_free($MB, kill_at => 2, calls => ['write'], path => '/base/');
+        ok($cluster->reltool(@words, $kill)->{hit}, 'killed before the cut');
+        exits($cluster->reltool('resume', $limit), 0, 'resume makes the cut first');
     };
 }
 

@@ -37,7 +37,7 @@ typedef struct Resumed
 /*
  * For a fenced cluster: makes it whole from the journal, and leaves the run as change_begin()
  * would, with cluster->control as it was before the run. "note" is NULL if only part of it was
- * written. A job that it was in is the caller's to finish.
+ * written. A job that it was in, or a table still to be logged, is the caller's to finish.
  */
 MUST_USE Status change_resume(Change *change, const FenceNote *note, Resumed *resumed);
 

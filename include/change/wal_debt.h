@@ -19,6 +19,9 @@
  */
 MUST_USE Status wal_debt_incur(Change *change, const WalDebt *debt);
 
+/* The one that is owed, or NULL. */
+const WalDebt *wal_debt_owed(const Change *change);
+
 /* Logs the table, if one is owed. */
 MUST_USE Status wal_debt_settle(Change *change);
 

@@ -118,7 +118,10 @@ MUST_USE Status schedule_all(const Run *run);
 /* Does a task, and only then writes its WAL. */
 MUST_USE Status schedule_deferred(const Run *run, Task *task);
 
-/* Whether that can be done with it. */
+/* For a resumed run: does that with the task that it was in, since logging it needs the cut. */
+MUST_USE Status schedule_owed(Run *run);
+
+/* Whether a task can be deferred. */
 bool task_can_be_deferred(const Task *task);
 
 /* run_budget.c */

@@ -4,7 +4,7 @@
 #include "change/interrupted.h"
 #include "change/journal_place.h"
 #include "change/run.h"
-#include "change/wal_debt.h"
+
 #include "change/wal_space.h"
 
 /* A cut, and how many steps of the ring come before it. */
@@ -217,8 +217,7 @@ go_on(Change *change, Resumed *resumed)
     if (state->finished)
         return OK;
     TRY(sinks_create(change, journal_capacity(change->journal)));
-    if (state->job.length == 0)
-        TRY(wal_debt_settle(change));
+
     TRY(headroom_survey(change));
 
     /* More changes would be missing from the undo file that the user asked for. */

@@ -21,6 +21,12 @@ wal_debt_incur(Change *change, const WalDebt *debt)
     return commit_state(change);
 }
 
+const WalDebt *
+wal_debt_owed(const Change *change)
+{
+    return change->state.debt.owed ? &change->state.debt : NULL;
+}
+
 static Status
 find(const Payment *payment, RelLocator locator, ForkNumber number, Fork *fork)
 {

@@ -2,6 +2,7 @@
  * The resume command. The journal makes the cluster whole, and a compaction that was under way is
  * finished from its cursor. The rest of the work is the same command again, within the same run.
  */
+#include "change/wal_debt.h"
 #include "ops/commands.h"
 #include "ops/compact.h"
 #include "ops/request_format.h"
@@ -15,6 +16,7 @@ typedef struct Resume
     Request request; /* the user's, and then with the interrupted one's on top */
     FenceNote note;
     bool has_note;
+    bool repaired;
     bool refused; /* before any change */
 } Resume;
 
@@ -61,6 +63,7 @@ go_on(Resume *r)
     Status status = change_resume(run->change, r->has_note ? &r->note : NULL, &resumed);
     r->refused = status != OK && status->kind != ERR_WRITE && status->kind != ERR_NO_MEMORY &&
                  status->kind != ERR_READ;
+    r->repaired = status == OK;
     if (status == OK && job_unfinished(run->change))
         status = finish_job(run);
     TRY(first_error(status, in_context(resumed.undo_error, "could not go on with the undo file")));
@@ -95,7 +98,12 @@ resume(Resume *r)
     if (r->has_note)
         TRY(find_command(r));
     run->resumed = true;
-    return go_on(r);
+    Status status = go_on(r);
+
+    /* Whatever kept the run from going on, a table that it has changed must be logged. */
+    if (r->repaired && !job_unfinished(run->change))
+        status = first_error(wal_debt_settle(run->change), status);
+    return status;
 }
 
 void

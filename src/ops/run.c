@@ -66,6 +66,7 @@ run_tables(Run *run)
         TRY(transactions_load(run->cluster, &run->transactions));
     TRY(catalog_load(run->cluster, run->transactions, &run->request->selection, &run->catalog));
     TRY(tasks_choose(run));
+    TRY(schedule_owed(run));
     if (run->command->plan)
         TRY(run->command->plan(run));
     TRY(budget_wal(run));

@@ -198,3 +198,17 @@ schedule_deferred(const Run *run, Task *task)
     assignment.wal_deferred = false;
     return delete_empty_pages(run, &assignment, task);
 }
+
+Status
+schedule_owed(Run *run)
+{
+    const WalDebt *debt = wal_debt_owed(run->change);
+
+    if (!debt)
+        return OK;
+    vec_foreach (task, &run->order)
+        if (run->command->work && locators_equal((*task)->heap->locator, debt->table.locator))
+            TRY(schedule_deferred(run, *task));
+    tasks_reset(run);
+    return wal_debt_settle(run->change);
+}
