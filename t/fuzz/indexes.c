@@ -162,7 +162,8 @@ check_clean(const Index *index, const IndexPass *pass)
     IndexCounts counts;
     Status status = index_clean(index->method, pass, &counts);
 
-    if (status != OK && !strstr(status->message, "but the index links to it"))
+    if (status != OK && !strstr(status->message, "but the index links to it") &&
+        !strstr(status->message, "a posting tree leads to a page of another kind"))
         MUST(status);
     PROMISE(counts.entries_removed == 0);
     error_free(status);

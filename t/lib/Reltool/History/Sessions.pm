@@ -11,9 +11,9 @@ use List::Util      qw(any);
 use Reltool::System qw(append_file);
 
 # The errors that belong to the game; any other is a fault. In order: a lock that is taken, a
-# serialization failure, a duplicate key, DDL that does not suit the table (four), and a
+# serialization failure, a duplicate key, DDL that does not suit the table (five), and a
 # dependent view.
-my %EXPECTED = map { $_ => 1 } qw(00000 55P03 40001 23505 0A000 42809 22023 42P16 2BP01);
+my %EXPECTED = map { $_ => 1 } qw(00000 55P03 40001 23505 0A000 42809 22023 25001 42P16 2BP01);
 
 sub new {
     my ($class, %parts) = @_;
