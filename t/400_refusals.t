@@ -75,7 +75,7 @@ subtest 'a crashed cluster' => sub {
     $cluster->crash;
     edit_pid_file($pid_text);
     is($cluster->reltool_json('status')->{json}{cluster}{state}, 'in production', 'status says so');
-    refused(qr/not shut down cleanly.*"in production"/s, 'Start the server', 'crashed');
+    refused(qr/not shut down cleanly.*"in production"/s, 'pg_reltool rescue', 'crashed');
 
     my $print = $backup->fingerprint;
     says($backup->reltool('vacuum'), 'backup that has not been recovered', 'recovery', 'backup');

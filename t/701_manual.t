@@ -81,7 +81,7 @@ $cluster->psql(
 );
 $cluster->stop;
 my %documented = map { $_ => 1 } map { /\w+/g } $section{'JSON OUTPUT'} =~ /^\.(?:It )?Va (.*)/mg;
-for my $words ([qw(vacuum -n -s public)], [qw(vacuum -t nothing)], ['status'],
+for my $words ([qw(vacuum -n -s public)], [qw(vacuum -t nothing)], ['status'], [qw(reclaim -n)],
     [qw(simulate -v -t t --fault=wrong-fork)])
 {
     my @keys = uniq keys_within($cluster->reltool_json(@{$words})->{json});

@@ -14,7 +14,7 @@ kills: ## kill runs, resume and undo at every write and sync, in many settings
 	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_fences.t t/4*_kill*.t t/4*_early_end.t)" PROVE_FLAGS=-v
 
 power-cuts: ## try thousands of states that a power cut could leave
-	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_power_cuts.t)" PROVE_FLAGS=-v
+	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_power_cuts.t t/9*_spool.t)" PROVE_FLAGS=-v
 
 failing-calls: ## make every I/O call and allocation fail in turn
-	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_failing_calls.t)" PROVE_FLAGS=-v
+	RELTOOL_THOROUGH=1 $(MAKE) check TESTS="$(wildcard t/4*_failing_calls.t t/9*_spool.t)" PROVE_FLAGS=-v

@@ -39,6 +39,12 @@ MUST_USE Status files_rename(Files *files, const char *from, const char *to);
 /* An absent file is no error. */
 MUST_USE Status files_unlink(Files *files, const char *path);
 
+/* One that exists is no error. */
+MUST_USE Status files_make_directory(Files *files, const char *path);
+
+/* One that is absent, holds anything or is a link is left alone. */
+MUST_USE Status files_remove_directory(Files *files, const char *path);
+
 /* Makes the next sync cover a file that an earlier process may have changed, and its directory. */
 MUST_USE Status files_adopt(Files *files, const char *path);
 

@@ -14,6 +14,9 @@ typedef struct Guard Guard;
  */
 MUST_USE Status guard_take(Cluster *cluster, const ChangeOptions *options, Guard **guard);
 
+/* The first of those steps alone. */
+MUST_USE Status guard_become_owner(const Cluster *cluster, bool dry_run);
+
 /* Refuses a pg_control that cannot be used. */
 MUST_USE Status guard_require_control(const Cluster *cluster);
 

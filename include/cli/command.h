@@ -12,7 +12,8 @@ typedef enum ExitStatus
     STATUS_DONE,
     STATUS_REFUSED,
     STATUS_PARTIAL,
-    STATUS_UNFINISHED
+    STATUS_UNFINISHED,
+    STATUS_STILL_DOWN
 } ExitStatus;
 
 typedef enum Target
@@ -35,6 +36,7 @@ typedef struct Command
     const char *description; /* lines of at most 79 columns, each with its newline */
     Target target;
     bool takes_undo_file;  /* as its first argument */
+    bool takes_spool;      /* likewise */
     bool status_is_answer; /* so it stands even if the report is lost */
 
     /* Every command also takes --pgdata, --format, --verbose, --quiet, --version and --help. */
@@ -52,6 +54,9 @@ extern const Command inspect_command;
 extern const Command vacuum_command;
 extern const Command truncate_command;
 extern const Command compact_command;
+extern const Command reclaim_command;
+extern const Command rescue_command;
+extern const Command unspool_command;
 extern const Command status_command;
 extern const Command resume_command;
 extern const Command undo_command;

@@ -2,6 +2,7 @@
 #ifndef CLI_OPTIONS_H
 #define CLI_OPTIONS_H
 
+#include "ops/reclaim.h"
 #include "ops/request.h"
 #include "ops/simulate.h"
 
@@ -25,6 +26,16 @@ typedef enum OptionId
     OPT_NO_PROCESS_TOAST,
     OPT_NO_PROCESS_MAIN,
     OPT_INVALIDATE_INDEXES,
+    OPT_ORPHANS,
+    OPT_SPOOL_WAL,
+    OPT_DROP_SLOT,
+    OPT_KEEP_WAL,
+    OPT_IGNORE_WAL_KEEP_SIZE,
+    OPT_KEEP_UNLOGGED,
+    OPT_TARGET_FREE,
+    OPT_BINDIR,
+    OPT_SERVER_OPTION,
+    OPT_ARCHIVE_COMMAND,
     OPT_SHARED_BUFFERS,
     OPT_POOL_FROM,
     OPT_OPERATION,
@@ -69,6 +80,10 @@ typedef enum OptionId
 #define CHANGE_OPTIONS                                                                             \
     OPT_DRY_RUN, OPT_JOBS, OPT_TIME_LIMIT, OPT_WAL, OPT_WAL_COMPRESSION, OPT_UNDO_FILE,            \
         OPT_COMPRESS, OPT_JOURNAL_DIR, OPT_NO_SYNC, VOUCHING_OPTIONS, PROGRESS_OPTIONS
+#define RECLAIM_OPTIONS                                                                            \
+    OPT_ORPHANS, OPT_SPOOL_WAL, OPT_DROP_SLOT, OPT_KEEP_WAL, OPT_IGNORE_WAL_KEEP_SIZE,             \
+        OPT_KEEP_UNLOGGED, OPT_DRY_RUN, OPT_COMPRESS, OPT_NO_SYNC, OPT_SUPERVISOR_PAUSED,          \
+        OPT_ASSUME_STOPPED, PROGRESS_OPTIONS
 
 typedef enum Format
 {
@@ -82,6 +97,7 @@ typedef struct Options
 {
     bool given[OPT_COUNT]; /* all there is to know of a plain switch, such as OPT_SCAN */
     Request request;       /* with the defaults filled in, and the monitor */
+    ReclaimRequest reclaim;
     SimulateRequest simulate;
     Format format;
     uint64_t time_limit; /* in microseconds; 0 for none */

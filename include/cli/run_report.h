@@ -22,6 +22,12 @@ typedef void (*RunFunction)(const Request *request, RunResult *result);
 /* Runs the command, reports in the format asked for, and returns the status of its outcome. */
 ExitStatus run_and_report(const Command *command, RunFunction run, const Options *options);
 
+/* Tells of the warnings and the error, and returns the status of the outcome. */
+ExitStatus run_report_end(const RunResult *result);
+
+/* For JSON. */
+const char *outcome_name(Outcome outcome);
+
 /* The relations and the totals. */
 void run_report_text(const RunReport *report, FILE *out);
 

@@ -65,6 +65,8 @@ typedef enum FileRole
     ROLE_OTHER
 } FileRole;
 
+#define ROLE_BIT(role) (UINT32_C(1) << (role))
+
 Category role_category(FileRole role);
 
 /* A phrase. */

@@ -60,6 +60,7 @@ typedef struct File
     uint32_t segment;
     ForkNumber fork;
     FileRole role;
+    uint32_t claims; /* of an old WAL segment: the ROLE_BIT of each kind of party that keeps it */
 } File;
 
 /* For printf(), as "%s%s". */

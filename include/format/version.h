@@ -58,6 +58,7 @@ typedef struct Version
     bool wal_conflict_full_xid;     /* 14: B-tree's page-reuse record holds 64 bits */
     bool wal_conflict_catalog_flag; /* 16: and isCatalogRel */
     bool wal_long_slru_page;        /* 17: zero-page records hold 64 bits */
+    bool keeps_wal_by_segments;     /* 12: no wal_keep_size, and no max_slot_wal_keep_size */
     bool checkpoint_has_wal_level;  /* 17 */
 } Version;
 

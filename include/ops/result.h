@@ -11,7 +11,8 @@ typedef enum Outcome
     OUTCOME_DONE,
     OUTCOME_REFUSED, /* nothing was changed */
     OUTCOME_PARTIAL,
-    OUTCOME_UNFINISHED /* the cluster is fenced */
+    OUTCOME_UNFINISHED, /* the cluster is fenced */
+    OUTCOME_STILL_DOWN  /* rescue did no harm, but the server cannot start yet */
 } Outcome;
 
 /* In UTF-8, as far as the catalogs allow. "database" is NULL for a shared catalog. */

@@ -40,6 +40,7 @@ typedef struct AdviceInput
     const char *directory;      /* as the user wrote it */
     const Selection *selection; /* NULL if the other commands would not understand it */
     bool server_running;
+    bool supervised;
     bool scanned;
     uint32_t oldest_age; /* of an XID or a multixact */
 } AdviceInput;

@@ -518,6 +518,27 @@ files_unlink(Files *files, const char *path)
 }
 
 Status
+files_make_directory(Files *files, const char *path)
+{
+    if (mkdirat(files->directory, path, files->file_mode & 0040 ? 0750 : 0700) != 0 &&
+        errno != EEXIST)
+        return fail_errno(ERR_WRITE, "could not create directory \"%s\"", path);
+    return files_adopt(files, path);
+}
+
+Status
+files_remove_directory(Files *files, const char *path)
+{
+    if (unlinkat(files->directory, path, AT_REMOVEDIR) != 0)
+        return errno == ENOENT || errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR ||
+                       errno == EBUSY
+                   ? OK
+                   : fail_errno(ERR_WRITE, "could not remove directory \"%s\"", path);
+    forget(files, path);
+    return files_adopt(files, path);
+}
+
+Status
 files_adopt(Files *files, const char *path)
 {
     Entry *parent;

@@ -27,8 +27,8 @@ struct Guard
     LivenessReport found;
 };
 
-static Status
-become_owner(const Cluster *cluster, bool dry_run)
+Status
+guard_become_owner(const Cluster *cluster, bool dry_run)
 {
     if (geteuid() == cluster->owner || (geteuid() != 0 && dry_run))
         return OK;
@@ -109,7 +109,7 @@ require_no_supervisor(const Cluster *cluster)
 static Status
 secure(Guard *guard, Cluster *cluster, const ChangeOptions *options)
 {
-    TRY(become_owner(cluster, options->dry_run));
+    TRY(guard_become_owner(cluster, options->dry_run));
     TRY(take_lock(guard, options->dry_run));
     TRY(cluster_refresh(cluster));
     TRY(require_no_server(guard, options->assume_stopped));
@@ -217,7 +217,7 @@ guard_require_shut_down(const Cluster *cluster)
                                      "Its state is \"%s\", so the relation files may be behind "
                                      "the WAL.",
                                      cluster_state_name(control->state)),
-                         "%s", recovery_hint);
+                         "Run \"pg_reltool rescue\" to free space and recover it.");
     return OK;
 }
 

@@ -189,8 +189,9 @@ starts_with(const char *text, const char *start)
 bool
 undo_path_allowed(const char *path)
 {
-    static const char *const directories[] = {"base/",    "global/",       "pg_wal/",
-                                              "pg_xact/", "pg_commit_ts/", "pg_multixact/"};
+    static const char *const directories[] = {"base/",       "global/",       "pg_wal/",
+                                              "pg_xact/",    "pg_commit_ts/", "pg_multixact/",
+                                              "pg_replslot/"};
     size_t length = strlen(path);
 
     if (length == 0 || length >= UNDO_PATH_SIZE || path[0] == '.' || path[length - 1] == '/' ||

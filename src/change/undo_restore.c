@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "change/guard.h"
+#include "cluster/slots.h"
 #include "storage/disk.h"
 #include "storage/file.h"
 
@@ -22,11 +23,24 @@ typedef struct Volume
 
 typedef VEC(Volume) Volumes;
 
+/* The length of the path of the slot's directory that a file lies in; else 0. */
+static int
+slot_directory_length(const char *path)
+{
+    const char *slash = strncmp(path, SLOTS_PATH "/", sizeof(SLOTS_PATH)) == 0
+                            ? strchr(path + sizeof(SLOTS_PATH), '/')
+                            : NULL;
+
+    return slash && slash == strrchr(path, '/') ? (int) (slash - path) : 0;
+}
+
 /* Counts a file's size, now and after the undo, towards its file system. */
 static Status
 count_file(const Cluster *cluster, const UndoTarget *target, uint64_t size_now, Volumes *volumes)
 {
-    const char *slash = strrchr(target->path, '/');
+    /* A slot that was dropped has no directory. */
+    const char *slash = slot_directory_length(target->path) ? strchr(target->path, '/')
+                                                            : strrchr(target->path, '/');
     Volume volume = {.directory = ".", .bytes_now = size_now, .bytes_then = target->size};
     struct stat info;
 
@@ -133,6 +147,11 @@ restore_sizes(Files *files, const UndoFile *file)
 {
     vec_foreach (target, &file->targets)
     {
+        char slot[UNDO_PATH_SIZE];
+
+        if (snprintf(slot, sizeof(slot), "%.*s", slot_directory_length((*target)->path),
+                     (*target)->path) > 0)
+            TRY(files_make_directory(files, slot));
         TRY((*target)->absent ? files_unlink(files, (*target)->path)
                               : files_truncate(files, (*target)->path, (*target)->size));
         TRY(files_adopt(files, (*target)->path));

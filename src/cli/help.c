@@ -21,7 +21,8 @@ print_program_help(const Command *const *commands)
            "  0  all done\n"
            "  1  refused or failed before any change\n"
            "  2  done, but something was skipped or the run stopped early\n"
-           "  3  unfinished: the server cannot start before \"" PROGRAM_NAME " resume\"\n\n"
+           "  3  unfinished: the server cannot start before \"" PROGRAM_NAME " resume\"\n"
+           "  4  rescue did no harm, but could not bring the cluster back\n\n"
            "\"" PROGRAM_NAME " COMMAND --help\" shows a command's options, with examples.\n");
 }
 
@@ -74,7 +75,10 @@ void
 print_command_help(const Command *command)
 {
     printf("%s\nUsage:\n  " PROGRAM_NAME " %s [OPTION]... %s%s\n", command->description,
-           command->name, command->takes_undo_file ? "FILE " : "",
+           command->name,
+           command->takes_undo_file ? "FILE "
+           : command->takes_spool   ? "DIR "
+                                    : "",
            command->target == TARGET_WRITE ? "[-D] DATADIR" : "[[-D] DATADIR]");
     print_options(command);
 

@@ -32,6 +32,19 @@ static const OptionSpec specs[OPT_COUNT] = {
     [OPT_NO_PROCESS_MAIN] = {"no-process-main", 0, NULL, "work on TOAST tables only"},
     [OPT_INVALIDATE_INDEXES] = {"invalidate-indexes", 0, NULL,
                                 "empty an index that cannot be maintained, and\nmark it invalid"},
+    [OPT_ORPHANS] = {"orphans", 0, NULL, "remove the files that no catalog names"},
+    [OPT_SPOOL_WAL] = {"spool-wal", 0, "DIR",
+                       "compress the WAL that waits for the archiver\ninto DIR, for unspool"},
+    [OPT_DROP_SLOT] = {"drop-slot", 0, "NAME", "give up this replication slot and its WAL"},
+    [OPT_KEEP_WAL] = {"keep-wal", 0, NULL, "keep all old WAL, as pg_rewind needs it"},
+    [OPT_IGNORE_WAL_KEEP_SIZE] = {"ignore-wal-keep-size", 0, NULL,
+                                  "keep none for wal_keep_size or a supervisor"},
+    [OPT_KEEP_UNLOGGED] = {"keep-unlogged", 0, NULL, "keep the contents of unlogged relations"},
+    [OPT_TARGET_FREE] = {"target-free", 0, "SIZE", "shrink tables until this much is free"},
+    [OPT_BINDIR] = {"bindir", 0, "DIR", "where \"postgres\" is (default: as last started)"},
+    [OPT_SERVER_OPTION] = {"server-option", 0, "NAME=VALUE", "a setting for the recovery alone"},
+    [OPT_ARCHIVE_COMMAND] = {"archive-command", 0, "COMMAND",
+                             "instead of the cluster's archive_command"},
 
     [OPT_SHARED_BUFFERS] = {"shared-buffers", 0, "SIZE",
                             "of the pool (default: the cluster's, or 128MB)", "What to simulate"},
@@ -62,7 +75,8 @@ static const OptionSpec specs[OPT_COUNT] = {
     [OPT_WAL_COMPRESSION] = {"wal-compression", 0, "lz4|none",
                              "default: lz4 if wal_compression says lz4"},
     [OPT_UNDO_FILE] = {"undo-file", 0, "FILE", "keep what the run overwrites or cuts"},
-    [OPT_COMPRESS] = {"compress", 'Z', "lz4|gzip|none", "how to compress the undo file"},
+    [OPT_COMPRESS] = {"compress", 'Z', "lz4|gzip|none",
+                      "how to compress the undo file or the spool"},
     [OPT_JOURNAL_DIR] = {"journal-dir", 0, "DIR", "where the journal is kept, on another disk"},
     [OPT_NO_SYNC] = {"no-sync", 0, NULL, "do not wait for the disk; unsafe in a power cut"},
 
@@ -185,6 +199,18 @@ add_pattern(Request *request, PatternKind kind, bool exclude, const char *text)
     return vec_push(&request->selection, (Pattern){kind, exclude, text});
 }
 
+/* Naming a slot twice is not to drop it twice. */
+static Status
+add_slot(ReclaimOptions *files, const char *name)
+{
+    vec_foreach (known, &files->drop_slots)
+    {
+        if (strcmp(*known, name) == 0)
+            return OK;
+    }
+    return vec_push(&files->drop_slots, name);
+}
+
 static Status
 apply_value(Options *options, OptionId id, const char *value)
 {
@@ -200,6 +226,20 @@ apply_value(Options *options, OptionId id, const char *value)
             return set_path(&request->change.undo_file, value);
         case OPT_JOURNAL_DIR:
             return set_path(&request->change.journal_directory, value);
+        case OPT_SPOOL_WAL:
+            return set_path(&options->reclaim.files.spool_directory, value);
+        case OPT_DROP_SLOT:
+            return add_slot(&options->reclaim.files, value);
+        case OPT_TARGET_FREE:
+            return parse_size(value, 1, &options->reclaim.files.target_free);
+        case OPT_BINDIR:
+            return set_path(&options->reclaim.recovery.bindir, value);
+        case OPT_SERVER_OPTION:
+            if (value[0] == '=' || !strchr(value, '='))
+                return fail(ERR_USAGE, "\"%s\" is not NAME=VALUE", value);
+            return vec_push(&options->reclaim.recovery.settings, value);
+        case OPT_ARCHIVE_COMMAND:
+            return set_path(&options->reclaim.archive_command, value);
         case OPT_DBNAME:
         case OPT_EXCLUDE_DATABASE:
             return add_pattern(request, PATTERN_DATABASE, id != OPT_DBNAME, value);
@@ -235,7 +275,12 @@ apply_switch(Options *options, OptionId id)
                                                   [OPT_VERBOSE] = OPT_QUIET,
                                                   [OPT_QUIET] = OPT_VERBOSE};
     Request *request = &options->request;
-    bool *const fields[OPT_COUNT] = {[OPT_FREEZE] = &request->freeze,
+    ReclaimOptions *files = &options->reclaim.files;
+    bool *const fields[OPT_COUNT] = {[OPT_ORPHANS] = &files->orphans,
+                                     [OPT_KEEP_WAL] = &files->keep_wal,
+                                     [OPT_IGNORE_WAL_KEEP_SIZE] = &files->ignore_wal_keep_size,
+                                     [OPT_KEEP_UNLOGGED] = &files->keep_unlogged,
+                                     [OPT_FREEZE] = &request->freeze,
                                      [OPT_DISABLE_PAGE_SKIPPING] = &request->disable_page_skipping,
                                      [OPT_NO_TRUNCATE] = &request->no_truncate,
                                      [OPT_NO_PROCESS_TOAST] = &request->no_process_toast,
@@ -279,7 +324,10 @@ options_check(const Options *options)
 {
     TRY(options_exclude(options, OPT_ALL, OPTION_LIST(OPT_DBNAME)));
     TRY(options_exclude(options, OPT_NO_PROCESS_MAIN, OPTION_LIST(OPT_NO_PROCESS_TOAST)));
-    if (options->given[OPT_COMPRESS] && !options->given[OPT_UNDO_FILE])
+    TRY(options_exclude(options, OPT_KEEP_WAL,
+                        OPTION_LIST(OPT_SPOOL_WAL, OPT_IGNORE_WAL_KEEP_SIZE)));
+    if (options->given[OPT_COMPRESS] && !options->given[OPT_UNDO_FILE] &&
+        !options->given[OPT_SPOOL_WAL])
         return with_hint(fail(ERR_USAGE, "option --compress needs --undo-file"),
                          "To compress the WAL, use --wal-compression.");
     return OK;
@@ -298,5 +346,7 @@ void
 options_free(Options *options)
 {
     vec_free(&options->request.selection);
+    vec_free(&options->reclaim.files.drop_slots);
+    vec_free(&options->reclaim.recovery.settings);
     vec_free(&options->simulate.cuts);
 }

@@ -287,6 +287,12 @@ read_operands(const Parser *parser)
             return fail(ERR_USAGE, "no undo file specified");
         request->change.undo_file = *operand++;
     }
+    if (parser->command->takes_spool)
+    {
+        if (!*operand)
+            return fail(ERR_USAGE, "no spool directory specified");
+        parser->options->reclaim.files.spool_directory = *operand++;
+    }
     if (*operand && request->data_directory)
         return with_detail(
             fail(ERR_USAGE, "too many command-line arguments (first is \"%s\")", *operand),

@@ -38,13 +38,36 @@ print_report(const RunReport *report, const Options *options)
         run_report_notes(report, NULL);
 }
 
+const char *
+outcome_name(Outcome outcome)
+{
+    static const char *const names[] = {[OUTCOME_DONE] = "done",
+                                        [OUTCOME_REFUSED] = "refused",
+                                        [OUTCOME_PARTIAL] = "partial",
+                                        [OUTCOME_UNFINISHED] = "unfinished",
+                                        [OUTCOME_STILL_DOWN] = "still_down"};
+
+    return names[outcome];
+}
+
 ExitStatus
-run_and_report(const Command *command, RunFunction run, const Options *options)
+run_report_end(const RunResult *result)
 {
     static const ExitStatus statuses[] = {[OUTCOME_DONE] = STATUS_DONE,
                                           [OUTCOME_REFUSED] = STATUS_REFUSED,
                                           [OUTCOME_PARTIAL] = STATUS_PARTIAL,
-                                          [OUTCOME_UNFINISHED] = STATUS_UNFINISHED};
+                                          [OUTCOME_UNFINISHED] = STATUS_UNFINISHED,
+                                          [OUTCOME_STILL_DOWN] = STATUS_STILL_DOWN};
+
+    vec_foreach (warning, &result->warnings)
+        message(LEVEL_WARNING, "%s", *warning);
+    tell_of_error(result);
+    return statuses[result->outcome];
+}
+
+ExitStatus
+run_and_report(const Command *command, RunFunction run, const Options *options)
+{
     RunResult result = {0};
     double began = monotonic_seconds();
 
@@ -58,11 +81,8 @@ run_and_report(const Command *command, RunFunction run, const Options *options)
                         .seconds = monotonic_seconds() - began};
 
     print_report(&report, options);
-    vec_foreach (warning, &result.warnings)
-        message(LEVEL_WARNING, "%s", *warning);
-    tell_of_error(&result);
 
-    ExitStatus status = statuses[result.outcome];
+    ExitStatus status = run_report_end(&result);
     run_result_free(&result);
     return status;
 }

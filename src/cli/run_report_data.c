@@ -90,16 +90,12 @@ write_holders(Json *json, const RunResult *result)
 void
 run_report_json(const RunReport *report, FILE *out)
 {
-    static const char *const outcomes[] = {[OUTCOME_DONE] = "done",
-                                           [OUTCOME_REFUSED] = "refused",
-                                           [OUTCOME_PARTIAL] = "partial",
-                                           [OUTCOME_UNFINISHED] = "unfinished"};
     const RunResult *result = report->result;
     Json json = json_begin_report(out, report->command);
 
     if (result->command && strcmp(result->command, report->command) != 0)
         json_string(&json, "original_command", result->command);
-    json_string(&json, "outcome", outcomes[result->outcome]);
+    json_string(&json, "outcome", outcome_name(result->outcome));
     json_error(&json, "error", result->error);
     json_bool(&json, "dry_run", report->dry_run);
     json_double(&json, "seconds", report->seconds);

@@ -230,6 +230,7 @@ static void
 add_claimant(Claimants *claimants, WalClaim *claimant, FileRole role)
 {
     claim(claimant, claimants->file);
+    claimants->file->claims |= ROLE_BIT(role);
     if (claimants->count++ == 0)
     {
         claimants->file->role = role;

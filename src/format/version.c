@@ -16,6 +16,7 @@ static const Version versions[] = {
         .columns = {.attlen = 76, .attalign = 94, .datconnlimit = 208, .datfrozenxid = 216},
         .has_defer_cleanup_age = true,
         .wal_page_magic = 0xD101,
+        .keeps_wal_by_segments = true,
         .wal_image_apply = 0x04,
     },
     {

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "change/supervisor.h"
+
 /* Of one kind, such as missing files. */
 #define MAX_ALIKE_WARNINGS 5
 
@@ -199,6 +201,7 @@ explain(const Request *request, const InspectOptions *options, Inspection *resul
                          .directory = request->data_directory,
                          .selection = by_table ? &request->selection : NULL,
                          .server_running = result->liveness == SERVER_RUNNING,
+                         .supervised = supervisor_find(result->cluster) != NULL,
                          .scanned = result->scanned,
                          .oldest_age = Max(result->xid_age.age, result->multixact_age.age)};
     return advise(&input, &result->arena, &result->advice);

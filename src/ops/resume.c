@@ -5,6 +5,7 @@
 #include "change/wal_debt.h"
 #include "ops/commands.h"
 #include "ops/compact.h"
+#include "ops/reclaim.h"
 #include "ops/request_format.h"
 #include "ops/run.h"
 
@@ -80,6 +81,29 @@ go_on(Resume *r)
     return run_tables(run);
 }
 
+/* Only a reclaim, or its undo, fences a cluster that was not shut down. */
+static bool
+is_reclaim(const Resume *r)
+{
+    ClusterState state = r->run.cluster->control.state;
+
+    return r->has_note ? strcmp(r->note.command, RECLAIM_COMMAND) == 0
+                       : state != STATE_SHUT_DOWN && state != STATE_STARTING_UP;
+}
+
+static Status
+end_reclaim(Resume *r)
+{
+    Run *run = &r->run;
+
+    r->has_note = false;
+    run->result->command = RECLAIM_COMMAND;
+    TRY(reclaim_lift(run->cluster, run->guard, r->request.change.no_sync));
+    run->result->state = cluster_state_name(run->cluster->control.state);
+    return result_add_text(run->result, &run->result->next_steps,
+                           "The fence is lifted. Run reclaim or rescue again for what is left.");
+}
+
 static Status
 resume(Resume *r)
 {
@@ -93,6 +117,8 @@ resume(Resume *r)
         return result_add_text(run->result, &run->result->warnings, "no run is unfinished");
     }
     TRY(read_note(r));
+    if (is_reclaim(r))
+        return end_reclaim(r);
     if (r->has_note && strcmp(r->note.command, "undo") == 0)
         return OK;
     if (r->has_note)

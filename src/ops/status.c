@@ -5,6 +5,7 @@
 #include "change/guard.h"
 #include "change/interrupted.h"
 #include "change/liveness.h"
+#include "ops/reclaim.h"
 
 /* Takes over a problem, which must not keep the answer from being given. */
 static Status
@@ -62,7 +63,7 @@ describe_run(const Cluster *cluster, StatusResult *result)
     FenceNote note;
     Status status = fence_read(cluster, &note);
 
-    if (status != OK && status->kind == ERR_DAMAGE && cluster->control.state == STATE_SHUT_DOWN)
+    if (status != OK && status->kind == ERR_DAMAGE && cluster->control.state != STATE_STARTING_UP)
     {
         error_free(status);
         result->phase = "raising or lifting the fence";
@@ -73,6 +74,11 @@ describe_run(const Cluster *cluster, StatusResult *result)
 
     TRY(GOT(result->command = arena_strdup(arena, note.command)));
     TRY(GOT(result->run_id = arena_printf(arena, "%016" PRIx64, note.run_id)));
+    if (strcmp(note.command, RECLAIM_COMMAND) == 0)
+    {
+        result->phase = "removing files";
+        return OK;
+    }
     if (strcmp(note.command, "undo") == 0)
     {
         result->phase = "restoring files";

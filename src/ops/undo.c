@@ -13,7 +13,9 @@
 #include "change/interrupted.h"
 #include "change/undo_log.h"
 #include "change/undo_restore.h"
+#include "cluster/wal_reader.h"
 #include "ops/commands.h"
+#include "ops/reclaim.h"
 #include "storage/disk.h"
 
 #define UNDO_COMMAND "undo"
@@ -62,11 +64,50 @@ require_same_cluster(const Undo *u)
                       "undo file \"%s\" is damaged", u->file.path);
 }
 
+static bool
+is_of_reclaim(const Undo *u)
+{
+    return strcmp(u->file.header.command, RECLAIM_COMMAND) == 0;
+}
+
+/*
+ * A reclaim removes nothing before its file is whole. It leaves pg_control as it is, and so can a
+ * server that starts: a segment that the server has filled since must not get its old bytes back.
+ */
+static Status
+require_reclaim_undoable(const Undo *u)
+{
+    const Control *control = &u->cluster->control;
+
+    vec_foreach (target, &u->file.targets)
+    {
+        const char *path = (*target)->path;
+        const char *name = strrchr(path, '/');
+        bool exists = faccessat(u->cluster->storage.directory, path, F_OK, 0) == 0;
+        bool used = false;
+        TimeLineId timeline;
+        WalSegment segment;
+
+        if (!exists)
+            TRY(undo_file_require_whole(&u->file));
+        if (exists && name && name == path + strlen(WAL_DIRECTORY) &&
+            wal_parse_name(name + 1, control->wal_segment_size, &timeline, &segment) &&
+            segment >= control->checkpoint.redo / control->wal_segment_size)
+            TRY(wal_segment_is_used(u->cluster, name + 1, &used));
+        if (used)
+            return with_hint(
+                with_detail(fail(ERR_REFUSED, "cluster has been started since the run"),
+                            "File \"%s\" holds new WAL.", path),
+                "Once the server has started, only a backup leads back.");
+    }
+    return OK;
+}
+
 /* There is no note: the run is over, or it was killed before it had raised its fence. */
 static Status
 accept_without_note(Undo *u)
 {
-    if (!u->cluster->fenced)
+    if (!u->cluster->fenced && !is_of_reclaim(u))
         TRY(guard_require_shut_down(u->cluster));
     if (is_as_before(u) && !u->file.has_trailer)
     {
@@ -90,6 +131,10 @@ static Status
 require_all_relied_on(const Undo *u, const FenceNote *note)
 {
     InterruptedRun run;
+
+    if (is_of_reclaim(u))
+        return OK;
+
     Status status = interrupted_run_read(u->cluster, note, &run);
 
     if (status == OK)
@@ -135,7 +180,7 @@ accept_cluster(Undo *u)
     Status status = fence_read(u->cluster, &note);
     if (status == OK)
         return accept_with_note(u, &note);
-    if (status->kind != ERR_DAMAGE || u->cluster->control.state != STATE_SHUT_DOWN)
+    if (status->kind != ERR_DAMAGE || u->cluster->control.state == STATE_STARTING_UP)
         return status;
     error_free(status);
     return accept_without_note(u);
@@ -183,6 +228,8 @@ open_and_check(Undo *u)
 
     TRY(require_same_cluster(u));
     TRY(accept_cluster(u));
+    if (is_of_reclaim(u))
+        TRY(require_reclaim_undoable(u));
     TRY(undo_restore_check(u->cluster, &u->file, journal_to_remove(u), &request->change));
     return measure_free(u, &u->result->free_bytes_before);
 }
@@ -245,7 +292,8 @@ undo(Undo *u)
     TRY(fence_lift_control(u->files, u->file.header.control));
     TRY(lift_version(u));
 
-    u->result->state = cluster_state_name(STATE_SHUT_DOWN);
+    u->result->state =
+        cluster_state_name((ClusterState) get_u32(u->file.header.control + CONTROL_STATE));
     error_free(measure_free(u, &u->result->free_bytes_after));
     return OK;
 }

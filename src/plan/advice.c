@@ -3,14 +3,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "cluster/replay.h"
 #include "plan/cuts.h"
 #include "plan/packing.h"
+#include "plan/reclaim.h"
 #include "plan/scan.h"
+#include "util/shell.h"
 
 /* Half-way to the point where the server stops. */
 #define URGENT_AGE 1000000000
-
-#define PLAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_/.,-+:@"
 
 typedef struct Adviser
 {
@@ -22,34 +23,6 @@ typedef struct Adviser
     const char *target; /* the data directory and the selection, as a shell wants them */
     const char *directory;
 } Adviser;
-
-/* Puts marks around a text, and "escaped" for each mark within. Passes on a NULL. */
-static const char *
-quote(Arena *arena, const char *text, char mark, const char *escaped)
-{
-    char *quoted = text ? arena_alloc(arena, strlen(text) + 3, strlen(escaped)) : NULL;
-    char *out = quoted;
-
-    if (!quoted)
-        return NULL;
-    for (*out++ = mark; *text; text++)
-    {
-        if (*text == mark)
-            out = stpcpy(out, escaped);
-        else
-            *out++ = *text;
-    }
-    *out = mark;
-    return quoted;
-}
-
-static const char *
-shell_word(Arena *arena, const char *text)
-{
-    bool plain = *text && !text[strspn(text, PLAIN_LETTERS)];
-
-    return plain ? text : quote(arena, text, '\'', "'\\''");
-}
 
 static PRINTF_LIKE(3, 4) Status add_step(const Adviser *adviser, Step step, const char *format, ...)
 {
@@ -80,7 +53,7 @@ advise_on_hold(const Adviser *adviser, const Hold *hold)
                               : BOUND_AT_MOST};
     const char *literal;
 
-    TRY(GOT(literal = quote(adviser->arena, hold->name, '\'', "''")));
+    TRY(GOT(literal = escape_marks(adviser->arena, hold->name, '\'', "''", true)));
     switch (hold->kind)
     {
         case HOLD_ARCHIVER:
@@ -109,6 +82,45 @@ advise_on_hold(const Adviser *adviser, const Hold *hold)
     }
 }
 
+/* Each figure is that of the command's own plan. */
+static Status
+advise_reclaim(const Adviser *adviser, bool orphans, uint64_t *bytes)
+{
+    ReclaimOptions options = {.orphans = orphans, .supervised = adviser->input->supervised};
+    ReclaimItems items = {0};
+    Arena arena = {0};
+    Status status = plan_reclaim(adviser->survey, &options, NULL, &arena, &items);
+    Step step = {.topic = orphans ? "orphans" : "reclaim",
+                 .venue = VENUE_SHELL,
+                 .bytes = reclaim_bytes(&items) > *bytes ? reclaim_bytes(&items) : 0};
+
+    *bytes = reclaim_bytes(&items);
+    vec_free(&items);
+    arena_free(&arena);
+    TRY(status);
+    return add_step(adviser, step, "pg_reltool reclaim %s%s", orphans ? "--orphans " : "",
+                    adviser->directory);
+}
+
+static Status
+advise_on_stopped(const Adviser *adviser)
+{
+    Step rescue = {.topic = "rescue",
+                   .venue = VENUE_SHELL,
+                   .bound = BOUND_NONE,
+                   .note = "to free space and recover"};
+    bool orphans = adviser->categories[CATEGORY_ORPHANS].files > 0;
+    uint64_t bytes = 0;
+
+    TRY(advise_reclaim(adviser, false, &bytes));
+    if (survey_is_current(adviser->survey))
+        return orphans ? advise_reclaim(adviser, true, &bytes) : OK;
+    if (cluster_archive_recovery(adviser->survey->cluster))
+        return OK;
+    return add_step(adviser, rescue, "pg_reltool rescue %s%s", orphans ? "--orphans " : "",
+                    adviser->directory);
+}
+
 static Status
 advise_on_files(const Adviser *adviser)
 {
@@ -133,6 +145,9 @@ advise_on_files(const Adviser *adviser)
                 .bound = BOUND_AT_MOST,
                 .note = "removes or recycles old WAL"};
 
+    TRY(add_step(adviser, logs, "delete or compress old server logs"));
+    if (!adviser->input->server_running && adviser->survey->cluster->control_error == OK)
+        return advise_on_stopped(adviser);
     TRY(add_step(adviser, temporary, "%s",
                  adviser->input->server_running
                      ? "end the sessions that have temporary files"
@@ -140,7 +155,6 @@ advise_on_files(const Adviser *adviser)
     TRY(add_step(adviser, orphans, "%s",
                  current ? "move the orphaned files away"
                          : "inspect again after a clean shutdown, to confirm the orphans"));
-    TRY(add_step(adviser, logs, "delete or compress old server logs"));
     return add_step(adviser, wal, "CHECKPOINT;");
 }
 

@@ -1,0 +1,363 @@
+#include "change/spool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "change/child.h"
+#include "change/guard.h"
+#include "format/wal.h"
+#include "storage/file.h"
+#include "util/shell.h"
+
+/*
+ * It marks a spool, and holds all that is not a whole segment. The number is the version of the
+ * layout.
+ */
+#define WORK_DIRECTORY "pg_reltool.spool.1"
+
+/* Leaves room for the names within. */
+#define DIRECTORY_LIMIT (PATH_MAX - 2 * WAL_PATH_SIZE)
+
+static const char *const suffixes[] = {
+    [CODEC_NONE] = "", [CODEC_LZ4] = ".lz4", [CODEC_GZIP] = ".gz"};
+
+struct Spool
+{
+    const Cluster *cluster;
+    Files *files;
+    char path[DIRECTORY_LIMIT];
+    int fd;
+    Bytes packed;
+    Bytes original;
+    uint8_t *expanded; /* a segment */
+};
+
+typedef struct Path
+{
+    char text[PATH_MAX];
+} Path;
+
+/* "name" starts with a segment's name. */
+static Path
+path_in(const Spool *spool, const char *directory, const char *name, const char *suffix)
+{
+    Path path;
+
+    snprintf(path.text, sizeof(path.text), "%s/%.20s%.24s%.4s", spool->path, directory, name,
+             suffix);
+    return path;
+}
+
+Status
+spool_check_path(const Cluster *cluster, const char *directory)
+{
+    char existing[PATH_MAX];
+    struct stat info;
+    size_t length = strlen(directory);
+
+    if (stat(directory, &info) != 0)
+    {
+        while (length > 1 && directory[length - 1] == '/')
+            length--;
+        while (length > 0 && directory[length - 1] != '/')
+            length--;
+    }
+    snprintf(existing, sizeof(existing), "%.*s%s", (int) length, directory, length ? "/." : ".");
+    if (access(existing, W_OK | X_OK) != 0)
+        return with_hint(fail_errno(ERR_USAGE, "could not use spool directory \"%s\"", directory),
+                         "Choose one in which the data directory's owner may write.");
+    return guard_require_outside(cluster, existing, "spool");
+}
+
+Status
+spool_open(const Cluster *cluster, Files *files, const char *directory, bool create, Spool **spool)
+{
+    char path[PATH_MAX];
+
+    TRY(ALLOC(*spool, 1));
+    **spool = (Spool){.cluster = cluster, .files = files, .fd = -1};
+    if (create && mkdir(directory, 0700) != 0 && errno != EEXIST)
+        return fail_errno(ERR_WRITE, "could not create directory \"%s\"", directory);
+    if (!realpath(directory, path))
+        return fail_errno(ERR_USAGE, "could not open spool directory \"%s\"", directory);
+    if (strlen(path) >= DIRECTORY_LIMIT)
+        return fail(ERR_USAGE, "path of spool directory \"%s\" is too long", directory);
+    memcpy((*spool)->path, path, strlen(path) + 1);
+    TRY(directory_open(AT_FDCWD, path, &(*spool)->fd));
+    if (flock((*spool)->fd, LOCK_EX | LOCK_NB) != 0)
+        return with_hint(fail_errno(ERR_REFUSED, "could not lock spool directory \"%s\"", path),
+                         "If another pg_reltool is using it, wait until that ends.");
+    if (create)
+    {
+        TRY(files_make_directory(files, path_in(*spool, WORK_DIRECTORY, "", "").text));
+        TRY(files_adopt(files, path));
+    }
+    return ALLOC((*spool)->expanded, cluster->control.wal_segment_size);
+}
+
+void
+spool_close(Spool *spool)
+{
+    if (!spool)
+        return;
+    file_close(spool->fd);
+    vec_free(&spool->packed);
+    vec_free(&spool->original);
+    free(spool->expanded);
+    free(spool);
+}
+
+const char *
+spool_path(const Spool *spool)
+{
+    return spool->path;
+}
+
+Status
+spool_require_mark(const Spool *spool)
+{
+    if (faccessat(spool->fd, WORK_DIRECTORY, F_OK, 0) == 0)
+        return OK;
+    return with_hint(
+        with_detail(fail(ERR_REFUSED, "directory \"%s\" is not a spool", spool->path),
+                    "It has no \"%s\", and may be an archive.", WORK_DIRECTORY),
+        "If these files are to be archived and then removed, make a directory of that name in it.");
+}
+
+Status
+spool_remove_mark(Spool *spool)
+{
+    TRY(files_remove_directory(spool->files, path_in(spool, WORK_DIRECTORY, "", "").text));
+    return files_sync(spool->files);
+}
+
+CodecKind
+spool_codec(Compression compression)
+{
+    return compression == COMPRESS_NONE  ? CODEC_NONE
+           : compression == COMPRESS_LZ4 ? CODEC_LZ4
+                                         : CODEC_GZIP;
+}
+
+static Status
+expand_file(Spool *spool, const char *path, CodecKind kind)
+{
+    size_t size = spool->cluster->control.wal_segment_size;
+    size_t consumed = 0, produced = 0;
+    Codec *codec;
+
+    TRY(file_read_whole(AT_FDCWD, path, FRAME_BOUND(size), &spool->packed, NULL));
+    TRY(codec_create(kind, &codec));
+
+    Status status = codec_expand(codec, spool->packed.items, spool->packed.count, spool->expanded,
+                                 size, &consumed, &produced);
+    codec_free(codec);
+    if (status == OK && (consumed != spool->packed.count || produced != size))
+        status = fail(ERR_DAMAGE, "it does not hold one whole segment");
+    return in_context(status, "file \"%s\"", path);
+}
+
+/* From the disk, as far as the kernel can be asked to forget what it was given. */
+static Status
+compare_copy(Spool *spool, const char *path, CodecKind kind)
+{
+    int fd;
+
+    TRY(file_open(AT_FDCWD, path, &fd, NULL));
+    (void) posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    file_close(fd);
+    TRY(expand_file(spool, path, kind));
+    if (memcmp(spool->expanded, spool->original.items, spool->original.count) != 0)
+        return with_hint(fail(ERR_DAMAGE, "file \"%s\" differs from the segment in pg_wal", path),
+                         "Use a spool directory of its own for each cluster.");
+    return OK;
+}
+
+static Status
+write_work_file(Spool *spool, const char *path, const uint8_t *data, size_t length)
+{
+    TRY(files_unlink(spool->files, path));
+    TRY(files_extend(spool->files, path, length));
+    return files_write(spool->files, path, 0, data, length);
+}
+
+static Status
+write_copy(Spool *spool, const char *work, const char *final, CodecKind kind)
+{
+    Codec *codec;
+
+    TRY(codec_create(kind, &codec));
+
+    Status status =
+        codec_compress(codec, spool->original.items, spool->original.count, &spool->packed);
+    codec_free(codec);
+    TRY(status);
+    TRY(write_work_file(spool, work, spool->packed.items, spool->packed.count));
+    TRY(files_sync_one(spool->files, work));
+    TRY(compare_copy(spool, work, kind));
+    return files_rename(spool->files, work, final);
+}
+
+Status
+spool_add(Spool *spool, const char *segment, CodecKind kind, uint64_t *bytes)
+{
+    size_t size = spool->cluster->control.wal_segment_size;
+    char source[WAL_PATH_SIZE];
+
+    *bytes = 0;
+    snprintf(source, sizeof(source), WAL_DIRECTORY "/%s", segment);
+    TRY(file_read_whole(spool->cluster->storage.directory, source, size, &spool->original, NULL));
+    if (spool->original.count != size)
+        return fail(ERR_DAMAGE, "file \"%s\" is not a whole segment", source);
+    for (size_t other = 0; other < lengthof(suffixes); other++)
+    {
+        Path earlier = path_in(spool, "", segment, suffixes[other]);
+
+        if (access(earlier.text, F_OK) != 0)
+            continue;
+        TRY(files_adopt(spool->files, earlier.text));
+        TRY(files_sync(spool->files));
+        return compare_copy(spool, earlier.text, (CodecKind) other);
+    }
+
+    Path work = path_in(spool, WORK_DIRECTORY "/", segment, "");
+    Path final = path_in(spool, "", segment, suffixes[kind]);
+    Status status = write_copy(spool, work.text, final.text, kind);
+    if (status != OK)
+        return first_error(status, files_unlink(spool->files, work.text));
+    *bytes = spool->packed.count;
+    return files_sync(spool->files);
+}
+
+static bool
+parse_name(const char *name, CodecKind *kind)
+{
+    for (size_t i = 0; i < lengthof(suffixes); i++)
+    {
+        *kind = (CodecKind) i;
+        if (strspn(name, "0123456789ABCDEF") == WAL_NAME_LENGTH &&
+            strcmp(name + WAL_NAME_LENGTH, suffixes[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+typedef struct Listing
+{
+    Arena *arena;
+    SpoolNames *names;
+} Listing;
+
+static Status
+list_file(void *context, int directory, const char *name)
+{
+    const Listing *listing = context;
+    CodecKind kind;
+
+    (void) directory;
+    if (!parse_name(name, &kind))
+        return OK;
+    TRY(GOT(name = arena_strdup(listing->arena, name)));
+    return vec_push(listing->names, name);
+}
+
+static int
+compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *) a, *(const char *const *) b);
+}
+
+Status
+spool_list(const Spool *spool, Arena *arena, SpoolNames *names)
+{
+    TRY(directory_each(AT_FDCWD, spool->path, list_file, &(Listing){arena, names}));
+    vec_sort(names, compare_names);
+    return OK;
+}
+
+Status
+spool_verify(Spool *spool, const char *name, uint64_t *bytes)
+{
+    WalFormat format = wal_format(&spool->cluster->control);
+    WalSegment segment;
+    CodecKind kind;
+
+    if (!parse_name(name, &kind) ||
+        !wal_parse_name(name, format.segment_size, &format.timeline, &segment))
+        return fail(ERR_DAMAGE, "\"%s\" is not the name of a segment of this cluster", name);
+
+    Path path = path_in(spool, "", name, suffixes[kind]);
+    TRY(expand_file(spool, path.text, kind));
+    *bytes = spool->packed.count;
+    if (!wal_page_is_at(&format, spool->expanded, segment * format.segment_size))
+        return with_hint(
+            fail(ERR_REFUSED, "file \"%s\" is not that segment of this cluster", path.text),
+            "Check the spool directory and the data directory.");
+    return OK;
+}
+
+/* As the server does it. Both the path and the name hold only letters that no shell acts on. */
+static Status
+substitute(const char *command, const char *path, const char *name, Bytes *line)
+{
+    for (const char *at = command; *at; at++)
+    {
+        const char *next = *at == '%' && at[1] && strchr("pf%", at[1]) ? ++at : "";
+
+        if (*next == 'p')
+            TRY(bytes_append(line, path, strlen(path)));
+        else if (*next == 'f')
+            TRY(bytes_append(line, name, WAL_NAME_LENGTH));
+        else
+            TRY(bytes_append(line, at, 1));
+    }
+    return bytes_append(line, "", 1);
+}
+
+static Status
+run_command(const Spool *spool, Path work, const char *name, const char *command)
+{
+    bool plain = shell_is_plain(work.text);
+    Bytes line = {0};
+    Child child;
+
+    /* No quoting is right for both %p and "%p", so such a path goes by its descriptor. */
+    if (!plain)
+        snprintf(work.text, sizeof(work.text), "/proc/self/fd/%d/" WORK_DIRECTORY "/%.24s",
+                 spool->fd, name);
+
+    Status status = substitute(command, work.text, name, &line);
+    if (status == OK)
+        status = child_run((const char *[]){"/bin/sh", "-c", (const char *) line.items, NULL},
+                           spool->cluster->path, plain ? -1 : spool->fd, &child);
+    vec_free(&line);
+    TRY(status);
+    if (child.succeeded)
+        return OK;
+    status = fail(ERR_REFUSED, "the archive command failed on %.24s with %s", name, child.ending);
+    if (child.output[0])
+        status = with_detail(status, "It said: %s", child.output);
+    return with_hint(status, "Mend it and run unspool again. If the archive has this segment "
+                             "already, compare the two and remove the spool's.");
+}
+
+Status
+spool_archive(Spool *spool, const char *name, const char *command)
+{
+    Path work = path_in(spool, WORK_DIRECTORY "/", name, "");
+    Status status = write_work_file(spool, work.text, spool->expanded,
+                                    spool->cluster->control.wal_segment_size);
+
+    /* The command may archive by making a link to it. */
+    if (status == OK)
+        status = files_sync_one(spool->files, work.text);
+    if (status == OK)
+        status = run_command(spool, work, name, command);
+    TRY(first_error(status, files_unlink(spool->files, work.text)));
+    TRY(files_unlink(spool->files, path_in(spool, "", name, name + WAL_NAME_LENGTH).text));
+    return files_sync(spool->files);
+}

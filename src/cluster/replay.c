@@ -1,0 +1,239 @@
+#include "cluster/replay.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "cluster/wal_reader.h"
+#include "storage/file.h"
+
+#define MERGE_EVERY 4096
+
+/* Bytes that merely look like a record's header are not followed up for ever. */
+#define MOST_PROBES 64
+
+const char *
+cluster_archive_recovery(const Cluster *cluster)
+{
+    static const char *const files[][2] = {
+        {"standby.signal", "it has \"standby.signal\""},
+        {"recovery.signal", "it has \"recovery.signal\""},
+        {"backup_label", "it has \"backup_label\""},
+    };
+    const Control *control = &cluster->control;
+    struct stat info;
+
+    for (size_t i = 0; i < lengthof(files); i++)
+    {
+        if (fstatat(cluster->storage.directory, files[i][0], &info, AT_SYMLINK_NOFOLLOW) == 0 ||
+            errno != ENOENT)
+            return files[i][1];
+    }
+    if (control->state == STATE_SHUT_DOWN_IN_RECOVERY ||
+        control->state == STATE_IN_ARCHIVE_RECOVERY)
+        return "it was stopped as a standby or in archive recovery";
+    if (control->min_recovery_point != 0 || control->backup_start != 0 ||
+        control->backup_end != 0 || control->backup_end_required)
+        return "its pg_control has a point that recovery must reach";
+    return NULL;
+}
+
+static int
+compare_locators(const void *a, const void *b)
+{
+    return memcmp(&((const WalRef *) a)->locator, &((const WalRef *) b)->locator,
+                  sizeof(RelLocator));
+}
+
+static int
+compare_forks(const void *a, const void *b)
+{
+    int order = compare_locators(a, b);
+
+    return order != 0 ? order : (int) ((const WalRef *) a)->fork - (int) ((const WalRef *) b)->fork;
+}
+
+static void
+merge_forks(Replay *replay)
+{
+    WalRef *forks = replay->forks.items;
+    size_t kept = 0;
+
+    vec_sort(&replay->forks, compare_forks);
+    for (size_t i = 0; i < replay->forks.count; i++)
+    {
+        if (kept > 0 && compare_forks(&forks[kept - 1], &forks[i]) == 0)
+            forks[kept - 1].blocks = Max(forks[kept - 1].blocks, forks[i].blocks);
+        else
+            forks[kept++] = forks[i];
+    }
+    replay->forks.count = kept;
+}
+
+static Status
+read_records(WalReader *reader, const Monitor *monitor, Replay *replay)
+{
+    const Control *control = &reader->cluster->control;
+    size_t merge_at = MERGE_EVERY;
+    bool saw_checkpoint = false;
+    WalRefs refs;
+
+    replay->end = control->checkpoint.redo;
+    for (Lsn previous = 0;; previous = reader->start)
+    {
+        bool found;
+
+        TRY(wal_reader_read(reader, replay->end, &found));
+        if (!found ||
+            (previous != 0 && wal_record_header_parse(reader->record.items).previous != previous) ||
+            !wal_record_refs(reader->format.version, reader->record.items,
+                             (uint32_t) reader->record.count, &refs) ||
+            reader->next <= replay->end)
+            break;
+        if (reader->next / reader->format.page_size != replay->end / reader->format.page_size)
+            TRY(monitor_check(monitor));
+        replay->end = reader->next;
+        saw_checkpoint |= reader->start == control->checkpoint_at;
+        replay->opaque |= refs.unknown || refs.moves_files;
+        for (size_t i = 0; i < refs.count; i++)
+            TRY(vec_push(&replay->forks, refs.refs[i]));
+        if (replay->forks.count >= merge_at)
+        {
+            merge_forks(replay);
+            merge_at = 2 * replay->forks.count + MERGE_EVERY;
+        }
+    }
+    merge_forks(replay);
+    if (!saw_checkpoint)
+        snprintf(replay->flaw, sizeof(replay->flaw),
+                 "the WAL is missing or damaged at " LSN_FORMAT ", before the last checkpoint",
+                 LSN_ARGS(replay->end));
+    return OK;
+}
+
+/* A crash leaves part of one record after the end. A whole one means that damage hides it. */
+static Status
+find_hidden_record(WalReader *reader, WalSegment last, Replay *replay)
+{
+    const WalFormat *format = &reader->format;
+    Lsn stop = (last + 1) * format->segment_size;
+    unsigned probes = 0;
+
+    for (Lsn at = replay->end + 8; at < stop && at > replay->end && probes < MOST_PROBES; at += 8)
+    {
+        uint32_t offset = (uint32_t) (at % format->page_size);
+        bool found;
+
+        TRY(wal_reader_load(reader, at));
+        if (!reader->page_is_valid || offset + WAL_RECORD_HEADER_SIZE > format->page_size)
+        {
+            at += format->page_size - offset - 8;
+            continue;
+        }
+
+        Lsn previous = wal_record_header_parse(reader->page + offset).previous;
+        if (offset < wal_page_header_size(format, at - offset) || previous < replay->end ||
+            previous >= at || previous % 8 != 0)
+            continue;
+        probes++;
+        TRY(wal_reader_read(reader, at, &found));
+        if (found)
+        {
+            snprintf(replay->flaw, sizeof(replay->flaw),
+                     "the WAL is damaged at " LSN_FORMAT ", and goes on at " LSN_FORMAT,
+                     LSN_ARGS(replay->end), LSN_ARGS(at));
+            break;
+        }
+    }
+    return OK;
+}
+
+typedef struct Search
+{
+    const Cluster *cluster;
+    WalSegment last; /* that reading reached */
+    Replay *replay;
+} Search;
+
+static Status
+find_hidden_segment(void *context, int directory, const char *name)
+{
+    const Search *search = context;
+    const Control *control = &search->cluster->control;
+    Replay *replay = search->replay;
+    TimeLineId timeline;
+    WalSegment segment;
+    bool used;
+
+    (void) directory;
+    if (replay->flaw[0] || strlen(name) != WAL_NAME_LENGTH ||
+        !wal_parse_name(name, control->wal_segment_size, &timeline, &segment) ||
+        timeline < control->checkpoint.timeline ||
+        segment < search->last + (timeline == control->checkpoint.timeline))
+        return OK;
+    TRY(wal_segment_is_used(search->cluster, name, &used));
+    if (used)
+        snprintf(replay->flaw, sizeof(replay->flaw),
+                 "the WAL is missing or damaged at " LSN_FORMAT ", and goes on in \"%s/%s\"",
+                 LSN_ARGS(replay->end), WAL_DIRECTORY, name);
+    return OK;
+}
+
+static Status
+foresee(WalReader *reader, const Monitor *monitor, Replay *replay)
+{
+    TRY(read_records(reader, monitor, replay));
+
+    Search search = {reader->cluster, reader->page_at / reader->format.segment_size, replay};
+    TRY(directory_each(reader->cluster->storage.directory, WAL_DIRECTORY, find_hidden_segment,
+                       &search));
+    return replay->flaw[0] ? OK : find_hidden_record(reader, search.last, replay);
+}
+
+Status
+replay_foresee(const Cluster *cluster, const Monitor *monitor, Replay *replay)
+{
+    WalReader reader;
+    Status status = wal_reader_open(cluster, wal_format(&cluster->control), &reader);
+
+    if (status == OK)
+        status = foresee(&reader, monitor, replay);
+    wal_reader_close(&reader);
+    if (status == OK || !error_is_local(status))
+        return status;
+    merge_forks(replay);
+    snprintf(replay->flaw, sizeof(replay->flaw), "%s", status->message);
+    error_free(status);
+    return OK;
+}
+
+void
+replay_free(Replay *replay)
+{
+    vec_free(&replay->forks);
+}
+
+bool
+replay_names(const Replay *replay, RelLocator locator)
+{
+    WalRef key = {.locator = locator};
+
+    return replay->forks.count > 0 &&
+           bsearch(&key, replay->forks.items, replay->forks.count, sizeof(key), compare_locators);
+}
+
+uint64_t
+replay_growth(const Cluster *cluster, const Replay *replay)
+{
+    uint64_t blocks = 0;
+
+    vec_foreach (ref, &replay->forks)
+    {
+        Fork fork;
+        Status status = fork_find(&cluster->storage, ref->locator, ref->fork, true, &fork);
+
+        blocks += ref->blocks - Min(status == OK ? fork.nblocks : 0, ref->blocks);
+        error_free(status);
+    }
+    return blocks * cluster->storage.layout.block_size;
+}

@@ -1,0 +1,123 @@
+#include "format/wal_refs.h"
+
+enum
+{
+    MANAGER_STORAGE = 2,
+    MANAGER_DATABASE = 4,
+    MANAGER_TABLESPACE = 5,
+    MANAGER_RELATION_MAP = 7,
+    MANAGER_LAST_BUILT_IN = 21
+};
+
+enum
+{
+    ID_LAST_BLOCK = 32,
+    ID_TOP_XID = 252,
+    ID_ORIGIN = 253,
+    ID_LONG_DATA = 254,
+    ID_SHORT_DATA = 255
+};
+
+#define BLOCK_FORK_MASK 0x0F
+#define BLOCK_HAS_IMAGE 0x10
+#define BLOCK_SAME_RELATION 0x80
+#define IMAGE_HAS_HOLE 0x01
+#define STORAGE_TRUNCATE 0x20
+#define LOCATOR_SIZE 12
+
+typedef struct Cursor
+{
+    const uint8_t *at;
+    uint64_t left;
+    uint64_t payload; /* what the headers so far say follows them */
+    bool overrun;
+} Cursor;
+
+/* Past the end it gives zeros. */
+static const uint8_t *
+take(Cursor *cursor, size_t length)
+{
+    static const uint8_t zeros[LOCATOR_SIZE];
+
+    cursor->overrun |= length > cursor->left;
+    if (cursor->overrun)
+        return zeros;
+    cursor->at += length;
+    cursor->left -= length;
+    return cursor->at - length;
+}
+
+static RelLocator
+get_locator(const uint8_t *at)
+{
+    return (RelLocator){get_u32(at), get_u32(at + 4), get_u32(at + 8)};
+}
+
+static bool
+take_block(const Version *version, Cursor *cursor, WalRefs *refs)
+{
+    uint8_t flags = *take(cursor, 1);
+    bool same = flags & BLOCK_SAME_RELATION;
+
+    if (refs->count > ID_LAST_BLOCK || (flags & BLOCK_FORK_MASK) >= FORK_COUNT ||
+        (same && refs->count == 0))
+        return false;
+    cursor->payload += get_u16(take(cursor, 2));
+    if (flags & BLOCK_HAS_IMAGE)
+    {
+        const uint8_t *image = take(cursor, 5);
+        bool compressed = image[4] & ~(IMAGE_HAS_HOLE | version->wal_image_apply);
+
+        cursor->payload += get_u16(image);
+        if (compressed && (image[4] & IMAGE_HAS_HOLE))
+            take(cursor, 2);
+    }
+
+    WalRef *ref = &refs->refs[refs->count++];
+    ref->locator = same ? ref[-1].locator : get_locator(take(cursor, LOCATOR_SIZE));
+    ref->fork = (ForkNumber) (flags & BLOCK_FORK_MASK);
+    ref->blocks = (uint64_t) get_u32(take(cursor, 4)) + 1;
+    return true;
+}
+
+bool
+wal_record_refs(const Version *version, const uint8_t *record, uint32_t length, WalRefs *refs)
+{
+    WalRecordHeader header = wal_record_header_parse(record);
+    Cursor cursor = {.at = record + WAL_RECORD_HEADER_SIZE,
+                     .left = length - WAL_RECORD_HEADER_SIZE};
+    uint32_t data_length = 0;
+
+    refs->count = 0;
+    refs->unknown = header.manager > MANAGER_LAST_BUILT_IN;
+    refs->moves_files = header.manager == MANAGER_DATABASE ||
+                        header.manager == MANAGER_TABLESPACE ||
+                        header.manager == MANAGER_RELATION_MAP;
+    while (cursor.left > cursor.payload && !cursor.overrun)
+    {
+        uint8_t id = *take(&cursor, 1);
+
+        if (id == ID_SHORT_DATA || id == ID_LONG_DATA)
+        {
+            data_length = id == ID_SHORT_DATA ? *take(&cursor, 1) : get_u32(take(&cursor, 4));
+            cursor.payload += data_length;
+            break;
+        }
+        if (id == ID_ORIGIN || id == ID_TOP_XID)
+            take(&cursor, id == ID_ORIGIN ? 2 : 4);
+        else if (id > ID_LAST_BLOCK || !take_block(version, &cursor, refs))
+            return false;
+    }
+    if (cursor.overrun || cursor.left != cursor.payload)
+        return false;
+    if (header.manager != MANAGER_STORAGE)
+        return true;
+
+    /* A cut has the new length before the locator. */
+    uint32_t skip = (header.info & 0xF0) == STORAGE_TRUNCATE ? 4 : 0;
+    if (data_length < skip + LOCATOR_SIZE)
+        return false;
+    refs->refs[refs->count++] =
+        (WalRef){.locator = get_locator(record + length - data_length + skip)};
+    return true;
+}

@@ -1,0 +1,108 @@
+/*
+ * The unspool command. It reads nothing of the cluster but its identity and its settings, so the
+ * server may be running. It stops at the first failure, so that the archive gets them in order.
+ */
+#include "change/spool.h"
+#include "ops/reclaim.h"
+
+typedef struct Unspool
+{
+    const Request *request;
+    const ReclaimRequest *reclaim;
+    ReclaimResult *result;
+    Cluster *cluster;
+    Files *files;
+    Spool *spool;
+    SpoolNames names;
+} Unspool;
+
+static Status
+find_command(const Unspool *u, const char **command)
+{
+    static const char hint[] = "Give a command with --archive-command.";
+    static const char *const discarding[] = {"true", "/bin/true", "/usr/bin/true",
+                                             ":",    "exit 0",    "cd ."};
+    const Settings *settings = u->cluster->settings;
+    const char *library = "";
+
+    *command = u->reclaim->archive_command;
+    if (!*command)
+    {
+        settings_text(settings, "archive_library", "", &library);
+        if (settings_text(settings, "archive_command", "", command) == SETTING_UNKNOWN)
+            return with_hint(fail(ERR_REFUSED, "the cluster's archive_command is not known"), hint);
+    }
+    if (*library || !(*command)[strspn(*command, " \t")])
+        return with_hint(fail(ERR_REFUSED, "the cluster has no archive_command in use"), hint);
+    for (size_t i = 0; i < lengthof(discarding); i++)
+    {
+        if (strcmp(*command, discarding[i]) == 0)
+            return with_hint(
+                fail(ERR_REFUSED, "archive command \"%s\" would throw the WAL away", *command),
+                "%s If it is not wanted, remove the spool.", hint);
+    }
+    return OK;
+}
+
+static Status
+hand_over(Unspool *u, const char *name, const char *command)
+{
+    ReclaimItem item = {
+        .path = name, .lot = LOT_OLD_WAL, .fate = FATE_REMOVE, .reason = "it has been archived"};
+
+    monitor_phase(u->request->monitor, "archiving", name);
+    TRY(monitor_check(u->request->monitor));
+    TRY(spool_verify(u->spool, name, &item.bytes));
+    if (u->request->change.dry_run)
+        item.reason = "it would be archived";
+    else
+        TRY(spool_archive(u->spool, name, command));
+    u->result->run.bytes_freed += item.bytes;
+    return vec_push(&u->result->files, item);
+}
+
+static Status
+unspool(Unspool *u)
+{
+    const ChangeOptions *change = &u->request->change;
+    RunResult *run = &u->result->run;
+    const char *command;
+
+    TRY(cluster_open(u->request->data_directory, &u->cluster));
+    TRY(guard_become_owner(u->cluster, change->dry_run));
+    TRY(guard_require_control(u->cluster));
+    run->version = u->cluster->control.layout.version->major;
+    run->state = cluster_state_name(u->cluster->control.state);
+    TRY(find_command(u, &command));
+    if (!change->dry_run)
+        TRY(files_open(u->cluster, change->no_sync, &u->files));
+    TRY(spool_open(u->cluster, u->files, u->reclaim->files.spool_directory, false, &u->spool));
+
+    /* Given pg_wal by mistake, it would remove every segment there. */
+    TRY(guard_require_outside(u->cluster, spool_path(u->spool), "spool"));
+    TRY(spool_list(u->spool, &run->arena, &u->names));
+    if (u->names.count == 0)
+        return RECLAIM_NOTE(u->result, warnings, "the spool holds no segment");
+    TRY(spool_require_mark(u->spool));
+    monitor_stage(u->request->monitor, "unspooling", 0);
+    vec_foreach (name, &u->names)
+        TRY(hand_over(u, *name, command));
+    return change->dry_run ? OK : spool_remove_mark(u->spool);
+}
+
+void
+unspool_run(const Request *request, const ReclaimRequest *reclaim, ReclaimResult *result)
+{
+    Unspool u = {.request = request, .reclaim = reclaim, .result = result};
+    Status status = unspool(&u);
+
+    result->run.error = status;
+    result->run.outcome = status == OK ? OUTCOME_DONE
+                          : result->files.count > 0 || status->kind == ERR_STOPPED
+                              ? OUTCOME_PARTIAL
+                              : OUTCOME_REFUSED;
+    spool_close(u.spool);
+    error_free(files_close(u.files));
+    vec_free(&u.names);
+    cluster_close(u.cluster);
+}
