@@ -93,12 +93,7 @@ sub kill_with_deferred_wal {
 
 sub kill_compact_in_rounds {
     return if !wanted('compact in rounds');
-    my $long = Reltool::Trial->new(sql => <<~'SQL');
-        DROP TABLE t;
-        CREATE TABLE t AS SELECT generate_series(1, 600000) id;
-        DELETE FROM t WHERE hashint4(id) % 3 <> 0;
-        CREATE INDEX t_pkey ON t (id) WHERE id % 7 = 0;
-        SQL
+    my $long    = Reltool::Trial->in_rounds;
     my @command = (@compact, qw(-m 64kB));
     my $result  = $long->run(@command, '--format=json');
     cmp_ok(relation_in($result, 't')->{index_passes}, '>', 1, 'the TID map takes several rounds');

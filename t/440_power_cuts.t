@@ -146,4 +146,12 @@ for my $what (grep { wanted("without the syncs of $_") }
     note($flaws->[0] =~ s/\n.*//sr) if @{$flaws};
 }
 
+if (thorough() && wanted('compact in rounds')) {
+    $trial = Reltool::Trial->in_rounds;
+    $tree  = $trial->tree;
+    my ($flaws, $states) =
+      try_cuts(events_of({}, qw(compact -j1 -t t -m 64kB)), \&by_resume, limit => 60);
+    no_flaws($flaws, "compact in rounds: $states states");
+}
+
 done_testing();

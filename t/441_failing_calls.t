@@ -78,12 +78,14 @@ sub flaws_of_run {
 }
 
 sub fail_everywhere {
-    my ($command, $start, $verdict) = @_;
-    for my $failure (grep { wanted("$command->[0], $_") } sort keys %FAILURE) {
+    my ($command, $start, $verdict, %options) = @_;
+    my $name   = $options{name}   // $command->[0];
+    my $sample = $options{sample} // (thorough() ? 0 : $SAMPLE);
+    for my $failure (grep { wanted("$name, $_") } sort keys %FAILURE) {
         $trial->restore($start);
         my (undef, $calls) = run_failing($command, $failure, 0);
         my @chosen =
-          grep { defined } (shuffle 1 .. $calls)[ 0 .. (thorough() ? $calls : $SAMPLE) - 1 ];
+          grep { defined } (shuffle 1 .. $calls)[ 0 .. ($sample || $calls) - 1 ];
         my @flaws = @chosen ? () : 'no call was seen';
         for my $n (sort { $a <=> $b } @chosen) {
             $trial->restore($start);
@@ -92,7 +94,7 @@ sub fail_everywhere {
               map { "call $n: $_; it said: " . ($result->{stderr} =~ s/.*kept in memory.*\n//r) }
               flaws_of_status($result, $start, $failure), $verdict->($result);
         }
-        no_flaws(\@flaws, "$command->[0], $failure: " . @chosen . " of $calls calls");
+        no_flaws(\@flaws, "$name, $failure: " . @chosen . " of $calls calls");
     }
     return;
 }
@@ -109,6 +111,12 @@ fail_everywhere(\@undo,           $finished,    sub { $trial->flaws_after_undo }
 if (thorough()) {
     fail_everywhere([qw(truncate -j1 -t hollow --wal=skip)], {}, \&flaws_of_run);
     fail_everywhere(\@undo, $interrupted,                        sub { $trial->flaws_after_undo });
+    $trial = Reltool::Trial->in_rounds;
+    fail_everywhere(
+        [ qw(compact -j1 -t t -m 64kB --undo-file), $trial->undo_file ], {}, \&flaws_of_run,
+        name   => 'compact in rounds',
+        sample => 8
+    );
 }
 
 done_testing();

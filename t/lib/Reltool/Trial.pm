@@ -80,6 +80,17 @@ sub new {
     return $self;
 }
 
+# One whose table takes compact more than one round at 64kB.
+sub in_rounds {
+    my ($class) = @_;
+    return $class->new(sql => <<~'SQL');
+        DROP TABLE t;
+        CREATE TABLE t AS SELECT generate_series(1, 400000) id;
+        DELETE FROM t WHERE hashint4(id) % 3 <> 0;
+        CREATE INDEX t_pkey ON t (id) WHERE id % 7 = 0;
+        SQL
+}
+
 sub cluster   { my ($self) = @_; return $self->{cluster} }
 sub tree      { my ($self) = @_; return $self->{tree} }
 sub elsewhere { my ($self) = @_; return $self->{cluster}->dir . '/elsewhere' }
