@@ -21,8 +21,7 @@ my $database = $file{big} =~ s{/\d+$}{}r;
 my $work     = $cluster->stop->copy;
 
 sub orphans_removed {
-    return [
-        paths_with( $work->reltool_json(qw(reclaim --orphans --no-sync)), 'remove', 'orphan' ) ];
+    return [ paths_with($work->reltool_json(qw(reclaim --orphans --no-sync)), 'remove', 'orphan') ];
 }
 
 subtest 'a crashed VACUUM FULL' => sub {
@@ -42,69 +41,64 @@ subtest 'a crashed VACUUM FULL' => sub {
       grep { !$known{$_} && !/_(?:vm|fsm)$/ } glob $work->path("$database/[1-9]*");
     $work->psql('CREATE TABLE fresh AS SELECT 1 i');
     $work->crash;
-    write_file( $work->path("$copy[0].1"), q{} );
+    write_file($work->path("$copy[0].1"), q{});
 
-    is_deeply( orphans_removed(), [], 'before recovery, nothing is certain' );
+    is_deeply(orphans_removed(), [], 'before recovery, nothing is certain');
     my $run = $work->reltool_json(qw(rescue --orphans --no-sync));
-    exits( $run, 0 );
+    exits($run, 0);
     is_deeply(
-        [ sort( paths_with( $run, 'remove', 'orphan' ) ) ],
+        [ sort(paths_with($run, 'remove', 'orphan')) ],
         [ sort @copy, "$copy[0].1" ],
         'after it the copy goes, with all its segments, and nothing else'
     );
-    is( $work->start->psql('SELECT count(*) FROM big, fresh'), 1200, 'the tables are whole' );
+    is($work->start->psql('SELECT count(*) FROM big, fresh'), 1200, 'the tables are whole');
 };
 
 subtest 'after a crash' => sub {
     $work->reset_to($cluster)->start->psql('CHECKPOINT; INSERT INTO t VALUES (DEFAULT)');
-    write_file( $work->crash->path("$database/99999"), 'x' );
-    is_deeply( orphans_removed(), ["$database/99999"], 'one that recovery cannot touch goes' );
+    write_file($work->crash->path("$database/99999"), 'x');
+    is_deeply(orphans_removed(), ["$database/99999"], 'one that recovery cannot touch goes');
 
     # Its row reaches the disk with a checkpoint, and its commit only the WAL.
-    $work->start->psql(
-        'CREATE DATABASE late' . ( $work->major >= 15 ? ' STRATEGY file_copy' : q{} ) );
+    $work->start->psql('CREATE DATABASE late' . ($work->major >= 15 ? ' STRATEGY file_copy' : q{}));
     $work->psql('BEGIN; CREATE TABLE late (); CHECKPOINT; COMMIT');
     my $seen = $work->crash->reltool_json('inspect')->{json}{orphans};
-    cmp_ok( scalar @{$seen}, '>', 0, 'what was just committed looks like an orphan' );
-    is_deeply( orphans_removed(), [], '... and stays' );
+    cmp_ok(scalar @{$seen}, '>', 0, 'what was just committed looks like an orphan');
+    is_deeply(orphans_removed(), [], '... and stays');
 };
 
 subtest 'after a clean shutdown' => sub {
-    make_dir( $work->reset_to($cluster)->path('base/99999') );
+    make_dir($work->reset_to($cluster)->path('base/99999'));
     my @orphans = sort "$database/99999", 'base/99999/1259', 'base/99999/PG_VERSION';
-    write_file( $work->path($_), 'x' ) for @orphans;
+    write_file($work->path($_), 'x') for @orphans;
 
-    rename $work->path( $file{lesser} ), $work->path("$database/88888");
-    is_deeply( orphans_removed(), [], 'none goes while a named file is missing' );
-    rename $work->path("$database/88888"), $work->path( $file{lesser} );
+    rename $work->path($file{lesser}), $work->path("$database/88888");
+    is_deeply(orphans_removed(), [], 'none goes while a named file is missing');
+    rename $work->path("$database/88888"), $work->path($file{lesser});
 
-    my $classes = $work->path( $file{pg_class} );
+    my $classes = $work->path($file{pg_class});
     my $size    = -s $classes;
     truncate $classes, $size + 8192;
-    is_deeply( orphans_removed(), [ grep { !/^$database/ } @orphans ], 'a blank catalog page' );
-    ok( !-e $work->path('base/99999'), '... concerns that database alone' );
+    is_deeply(orphans_removed(), [ grep { !/^$database/ } @orphans ], 'a blank catalog page');
+    ok(!-e $work->path('base/99999'), '... concerns that database alone');
     truncate $classes, $size;
-    is_deeply( orphans_removed(), ["$database/99999"], 'with no doubt left, it goes' );
+    is_deeply(orphans_removed(), ["$database/99999"], 'with no doubt left, it goes');
 };
 
 subtest '--target-free' => sub {
-    my $before = snapshot( $work->reset_to($cluster), tables => [qw(big lesser)] );
-    $work->reltool( 'reclaim', { shim => quota_for( $work, 0 ) } );
-    my %tight = ( shim => quota_for( $work, 2 << 20 ) );
-    my $run   = $work->reltool_json( qw(rescue --target-free=5MB), \%tight );
-    exits( $run, 0 );
-    cmp_ok( $run->{json}{free_bytes_after}, '>=', 5 << 20, 'that much is free' );
-    cmp_ok( -s $work->path( $file{big} ),   '<', 1 << 20, 'the table with most to give is shrunk' );
-    cmp_ok( -s $work->path( $file{lesser} ), '>', 1 << 20, '... and no other' );
+    my $before = snapshot($work->reset_to($cluster), tables => [qw(big lesser)]);
+    $work->reltool('reclaim', { shim => quota_for($work, 0) });
+    my %tight = (shim => quota_for($work, 2 << 20));
+    my $run   = $work->reltool_json(qw(rescue --target-free=5MB), \%tight);
+    exits($run, 0);
+    cmp_ok($run->{json}{free_bytes_after}, '>=', 5 << 20, 'that much is free');
+    cmp_ok(-s $work->path($file{big}),     '<',  1 << 20, 'the table with most to give is shrunk');
+    cmp_ok(-s $work->path($file{lesser}),  '>',  1 << 20, '... and no other');
 
-    $run = $work->reltool_json( qw(rescue --target-free=1GB), \%tight );
-    exits( $run, 2, 'a target out of reach' );
-    is(
-        $run->{json}{missing_bytes},
-        ( 1 << 30 ) - $run->{json}{free_bytes_after},
-        '... by so much'
-    );
-    judge_ok( $work, $before, 'the tables are whole' );
+    $run = $work->reltool_json(qw(rescue --target-free=1GB), \%tight);
+    exits($run, 2, 'a target out of reach');
+    is($run->{json}{missing_bytes}, (1 << 30) - $run->{json}{free_bytes_after}, '... by so much');
+    judge_ok($work, $before, 'the tables are whole');
 };
 
 done_testing();

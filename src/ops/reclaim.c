@@ -212,14 +212,15 @@ drop_slot(Pass *p, const char *name)
 static Status
 spool_segment(Pass *p, const ReclaimItem *item)
 {
-    uint64_t bytes;
+    uint64_t bytes = 0;
     Disk spool, data;
+    Status status =
+        p->spool ? OK
+                 : spool_open(p->cluster, p->files, p->options.spool_directory, true, &p->spool);
 
-    if (!p->spool)
-        TRY(spool_open(p->cluster, p->files, p->options.spool_directory, true, &p->spool));
-
-    Status status = spool_add(p->spool, strrchr(item->path, '/') + 1,
-                              spool_codec(p->request->change.undo_compression), &bytes);
+    if (status == OK)
+        status = spool_add(p->spool, strrchr(item->path, '/') + 1,
+                           spool_codec(p->request->change.undo_compression), &bytes);
     if (error_is_disk_full(status))
         return with_hint(status, "Free room for one compressed segment, or spool to another disk.");
     TRY(status);

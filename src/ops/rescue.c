@@ -299,6 +299,12 @@ rescue_run(const Request *request, const ReclaimRequest *reclaim, ReclaimResult 
 
     if (r.cluster && result->run.outcome != OUTCOME_UNFINISHED)
     {
+        /* A step that ran out of space may have ended the run before the room was checked. */
+        if (error_is_disk_full(status) && shortfall(&r, ROOM_TO_START) > 0)
+        {
+            r.is_down = true;
+            result->missing_bytes = Max(result->missing_bytes, shortfall(&r, ROOM_TO_START));
+        }
         if (r.is_down)
             result->run.outcome = OUTCOME_STILL_DOWN;
         else

@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include "cluster/wal_end.h"
+#include "cluster/wal_reader.h"
 #include "format/relmap.h"
 #include "format/slot.h"
 #include "format/twophase.h"
 #include "format/wal_records.h"
+#include "format/wal_refs.h"
 #include "fuzz.h"
 #include "util/crc32c.h"
 
@@ -111,6 +113,23 @@ seal_checkpoint(uint8_t *record)
 }
 
 /* The input is pg_control, the start of the checkpoint's WAL page, and the WAL from there on. */
+/* The input ends where its allocation does, so a read past the record is seen. */
+static void
+read_any_record(const Cluster *cluster, const Input *input)
+{
+    uint32_t length = WAL_RECORD_HEADER_SIZE + input->choice;
+    WalReader reader;
+    WalRefs refs;
+    bool found;
+
+    if (wal_record_refs(input->version, input->bytes + input->length - length, length, &refs))
+        PROMISE(refs.count <= WAL_MAX_REFS);
+    MUST(wal_reader_open(cluster, wal_format(&cluster->control), &reader));
+    if (accepted(wal_reader_read(&reader, cluster->control.checkpoint_at, &found)) && found)
+        wal_record_refs(input->version, reader.record.items, (uint32_t) reader.record.count, &refs);
+    wal_reader_close(&reader);
+}
+
 bool
 fuzz_wal(Input *input)
 {
@@ -137,6 +156,8 @@ fuzz_wal(Input *input)
     PROMISE(timeline == format.timeline && segment == start / format.segment_size);
     scratch_file(path, format.segment_size, (start - within) % format.segment_size, pages,
                  (size_t) 2 * format.page_size);
+
+    read_any_record(&cluster, input);
 
     bool is_ok = accepted(wal_end_find(&cluster, &end));
     PROMISE(!is_ok || (end.last_record == start && end.next > start && end.next % 8 == 0));

@@ -19,16 +19,16 @@ our @EXPORT_OK = qw(small_cluster quota_for fill_until_panic burn_wal segments p
 sub small_cluster {
     my (%options) = @_;
     my $cluster =
-      Reltool::Cluster->new( wal_segsize => 1, %options )->start( %{ $options{start} // {} } );
+      Reltool::Cluster->new(wal_segsize => 1, %options)->start(%{ $options{start} // {} });
     $cluster->psql('CREATE TABLE t (id serial PRIMARY KEY)');
     return $cluster;
 }
 
 # Shim settings under which the cluster's directory, with its spool, has so many bytes free.
 sub quota_for {
-    my ( $cluster, $free ) = @_;
+    my ($cluster, $free) = @_;
     return {
-        quota   => { $cluster->dir => tree_bytes( $cluster->dir ) + $free },
+        quota   => { $cluster->dir => tree_bytes($cluster->dir) + $free },
         no_sync => 1,
         program => undef,
         path    => '^$'
@@ -45,16 +45,16 @@ sub fill_until_panic {
 
     # A checkpoint may run out of space first, which the server survives.
     my $checkpoint = "\\set ON_ERROR_STOP 0\nCHECKPOINT;\n\\set ON_ERROR_STOP 1\n";
-    my $result     = $cluster->try_psql( join q{}, ( $row x 3 . $checkpoint ) x 40 );
+    my $result     = $cluster->try_psql(join q{}, ($row x 3 . $checkpoint) x 40);
     croak "the server did not die: $result->{stderr}" if $result->{stderr} !~ /PANIC|connection/;
-    wait_until( 'the server to die', sub { !$cluster->is_running } );
+    wait_until('the server to die', sub { !$cluster->is_running });
     return scalar grep { $_ eq 'committed' } split /\n/, $result->{stdout};
 }
 
 # Closes so many segments, each with a new row of "t".
 sub burn_wal {
-    my ( $cluster, $count ) = @_;
-    $cluster->psql( 'INSERT INTO t VALUES (DEFAULT); SELECT pg_switch_wal();' x $count );
+    my ($cluster, $count) = @_;
+    $cluster->psql('INSERT INTO t VALUES (DEFAULT); SELECT pg_switch_wal();' x $count);
     return $cluster;
 }
 
@@ -65,9 +65,9 @@ sub segments {
 
 # The files in a JSON report that have this action, and this kind if one is given.
 sub paths_with {
-    my ( $result, $action, $kind ) = @_;
+    my ($result, $action, $kind) = @_;
     return map { $_->{path} }
-      grep     { $_->{action} eq $action && ( !$kind || $_->{kind} eq $kind ) }
+      grep     { $_->{action} eq $action && (!$kind || $_->{kind} eq $kind) }
       @{ $result->{json}{files} };
 }
 
