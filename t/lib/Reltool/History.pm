@@ -172,6 +172,18 @@ sub _is_selected {
     return $self->{catalogs} || $heap->{catalog} eq 'f';
 }
 
+# Returns the tables on which it would wait for ever: a prepared transaction has their pg_class row.
+sub _vacuum {
+    my ($cluster, $statements) = @_;
+    my $script = join q{},
+      map { "$statements->{$_}\\echo $_ :SQLSTATE\n" } sort keys %{$statements};
+    my %states = split q{ },
+      $cluster->psql("SET lock_timeout = '50ms';\n$script", vars => { ON_ERROR_STOP => 0 });
+    die "the server's VACUUM fails with $_\n" for grep { !/00000|55P03/ } values %states;
+    my @unfinished = grep { $states{$_} eq '55P03' } keys %states;
+    return @unfinished;
+}
+
 # Has the server vacuum a copy, and records each selected heap as found and as the server leaves it.
 sub _ask_server {
     my ($self) = @_;
@@ -189,13 +201,13 @@ sub _ask_server {
     }
     $self->_note('prepared') if $copy->psql('SELECT count(*) FROM pg_prepared_xacts');
     $self->{decoded} = $copy->psql($DECODED) if $self->{traits}{slot};
-    $copy->psql(join q{}, @vacuums{ sort keys %vacuums });
+    my %unfinished = map { $_ => 1 } _vacuum($copy, \%vacuums);
     $copy->stop;
     for my $heap (@heaps) {
         $heap->{found}  = _measure($self->{cluster}, $heap);
         $heap->{server} = _measure($copy,            $heap);
     }
-    return $self->{heaps} = \@heaps;
+    return $self->{heaps} = [ grep { !$unfinished{ $_->{table} } } @heaps ];
 }
 
 sub _check_skips {
