@@ -6,6 +6,7 @@ use warnings;
 use Compress::Raw::Zlib qw(MAX_WBITS Z_FULL_FLUSH);
 use FindBin;
 use lib "$FindBin::Bin/lib";
+use Reltool::Page qw(crc32c);
 use Reltool::Test;
 use Test::More;
 
@@ -118,16 +119,6 @@ subtest 'undo records' => sub {
     }
     is_deeply $cluster->fingerprint, $was, 'nothing is changed';
 };
-
-sub crc32c {
-    my ($bytes) = @_;
-    my $crc = 0xFFFF_FFFF;
-    for my $byte (unpack 'C*', $bytes) {
-        $crc ^= $byte;
-        $crc = $crc >> 1 ^ ($crc & 1 ? 0x82F6_3B78 : 0) for 1 .. 8;
-    }
-    return $crc ^ 0xFFFF_FFFF;
-}
 
 subtest journal => sub {
     my ($first_batch, $frame_bytes) = (3 * 4096, 32);

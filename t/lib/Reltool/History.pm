@@ -45,6 +45,9 @@ my $DECODED = <<~'SQL';
     WHERE data LIKE 'table %'
     SQL
 
+# Every so many seeds, a table is too long for one round of compact at 64kB.
+my $ROUNDS_EVERY = 50;
+
 my %templates;
 
 sub _template {
@@ -63,8 +66,12 @@ sub _template {
 
 sub new {
     my ($class, $server, $seed) = @_;
-    return bless { server => $server, dice => Reltool::History::Dice->new($seed), traits => {} },
-      $class;
+    return bless {
+        server    => $server,
+        dice      => Reltool::History::Dice->new($seed),
+        traits    => {},
+        in_rounds => $ENV{RELTOOL_ROUNDS} || $seed % $ROUNDS_EVERY == 0,
+    }, $class;
 }
 
 # What was met, for the tally.
@@ -107,7 +114,7 @@ sub _live {
     my ($dice, $cluster) = @{$self}{qw(dice cluster)};
     my $schema   = $self->{schema} = Reltool::History::Schema->new($dice);
     my $sessions = Reltool::History::Sessions->new(%{$self}{qw(dice cluster schema transcript)});
-    my $creation = join q{}, map { "$_;\n" } $schema->creation;
+    my $creation = join q{}, map { "$_;\n" } $schema->creation, $self->{in_rounds} ? $schema->stretch : ();
     if ($self->{wal_level} eq 'logical') {
         $creation .= "SELECT pg_create_logical_replication_slot('decoder', 'test_decoding');\n";
         $self->_note('slot');
@@ -135,7 +142,8 @@ sub _run_earlier {
     my $command = Reltool::History::Command->new(
         $self->{dice},
         selection  => [qw(-t public.*)],
-        replayable => 1
+        replayable => 1,
+        gentle     => $self->{in_rounds}
     );
     append_file($self->{transcript}, '-- ' . join(q{ }, $command->words) . "\n");
     return $command->run($self->{cluster});
@@ -147,8 +155,10 @@ sub _choose_command {
     my $scope  = $dice->weighted(catalogs => 1, schema => 7, table => 2);
     $self->{only}     = $dice->pick($self->{schema}->names) if $scope eq 'table';
     $self->{catalogs} = $scope eq 'catalogs' ? 1 : 0;
-    $self->{command}  = Reltool::History::Command->new($dice,
-          selection => $self->{only} ? [ '-t', $self->{only} ]
+    $self->{command}  = Reltool::History::Command->new(
+        $dice,
+        in_rounds => $self->{in_rounds},
+        selection => $self->{only} ? [ '-t', $self->{only} ]
         : $self->{catalogs} ? ['--all']
         :                     [qw(-t public.*)]);
     return $self->_note($self->{command}->name, $self->{catalogs} ? 'catalogs' : ());

@@ -7,7 +7,7 @@ use warnings;
 
 use Exporter qw(import);
 
-our @EXPORT_OK = qw(page_checksum page_header line_pointers tuple_count set_line_pointer);
+our @EXPORT_OK = qw(crc32c page_checksum page_header line_pointers tuple_count set_line_pointer);
 
 my $HEADER_BYTES = 24;
 my @SEEDS        = map { hex } qw(
@@ -65,6 +65,16 @@ sub set_line_pointer {
     my $word = ($fields{offset} // 0) | ($fields{flags} // 0) << 15 | ($fields{length} // 0) << 17;
     substr ${$page}, $HEADER_BYTES + 4 * ($number - 1), 4, pack 'L', $word;
     return;
+}
+
+sub crc32c {
+    my ($bytes) = @_;
+    my $crc = 0xFFFF_FFFF;
+    for my $byte (unpack 'C*', $bytes) {
+        $crc ^= $byte;
+        $crc = $crc >> 1 ^ ($crc & 1 ? 0x82F6_3B78 : 0) for 1 .. 8;
+    }
+    return $crc ^ 0xFFFF_FFFF;
 }
 
 1;

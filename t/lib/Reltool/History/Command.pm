@@ -11,15 +11,19 @@ use Reltool::System qw(scratch_dir remove_tree);
 
 my $UNFINISHED = 3;
 
-# Options: selection (a list of arguments), and replayable, which rules out --wal=skip.
+# Options: selection (a list of arguments); replayable, which rules out --wal=skip; in_rounds, for
+# compact with the least memory; gentle, for vacuum.
 sub new {
     my ($class, $dice, %options) = @_;
-    my $name    = $dice->weighted(vacuum => 5, compact => 7, truncate => 1);
+    my $name = $dice->weighted(vacuum => 5, compact => 7, truncate => 1);
+    $name = 'compact' if $options{in_rounds};
+    $name = 'vacuum'  if $options{gentle};
     my @options = (
         '--jobs=' . $dice->pick(1, 1, 2, 4),
         $name ne 'truncate'   && $dice->one_in(2) ? '--memory=64kB' : (),
         !$options{replayable} && $dice->one_in(6) ? '--wal=skip'    : (),
     );
+    @options = uniq @options, '--memory=64kB' if $options{in_rounds};
     push @options, grep { $dice->one_in(4) } qw(--freeze --disable-page-skipping --no-truncate)
       if $name eq 'vacuum';
     return bless {

@@ -139,6 +139,17 @@ sub creation {
     return map { $self->_create($_) } @{ $self->{tables} };
 }
 
+# Makes the first table that has its own storage 4,800 blocks longer, and leaves few rows there.
+sub stretch {
+    my ($self)  = @_;
+    my ($table) = grep { $_->{kind} ne 'partitioned' } @{ $self->{tables} } or return;
+    my $name    = $table->{name};
+    return "ALTER TABLE $name SET (fillfactor = 10)",
+      "INSERT INTO $name (id, note) SELECT g, repeat('n', 420) FROM generate_series(1000001, 1004800) g",
+      "DELETE FROM $name WHERE id > 1000000 AND id % 40 > 0",
+      "ALTER TABLE $name SET (fillfactor = 100)";
+}
+
 # Small sets near one another collide, which makes multixacts; large ones empty whole pages.
 sub _some_rows {
     my ($self, $table) = @_;
