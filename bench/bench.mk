@@ -4,10 +4,14 @@ ROWS ?= 2000000
 RUNS ?= 5
 PATTERNS ?=
 
-.PHONY: bench bench-vacuum
+.PHONY: bench bench-vacuum bench-compact
 
-bench: bench-vacuum ## run every benchmark
+bench: bench-vacuum bench-compact ## run every benchmark
 
 bench-vacuum: test-packages ## time vacuum against the server's (ROWS=N, RUNS=N, PATTERNS=NAME...)
 	@$(SUBMAKE) -s $(BINARY)
-	@$(PERL) bench/vacuum.pl $(ROWS) $(RUNS) $(PATTERNS)
+	@$(PERL) bench/vacuum.pl vacuum $(ROWS) $(RUNS) $(PATTERNS)
+
+bench-compact: test-packages ## likewise, compact against VACUUM FULL
+	@$(SUBMAKE) -s $(BINARY)
+	@$(PERL) bench/vacuum.pl compact $(ROWS) $(RUNS) $(PATTERNS)

@@ -1,10 +1,11 @@
-# pg_reltool vacuum against the server's own VACUUM in single-user mode, on copies of one cluster.
+# vacuum against the server's VACUUM in single-user mode, or compact against its VACUUM FULL, on
+# copies of one cluster.
 #
-#     perl -It/lib bench/vacuum.pl ROWS RUNS [PATTERN...]
+#     perl -It/lib bench/vacuum.pl vacuum|compact ROWS RUNS [PATTERN...]
 #
 # Checksums and syncs are on for both, and both start with the files in the page cache and nothing
 # left to write back. The server has its default buffer pool, and as much memory for dead TIDs as
-# the tool has by default. Its time includes its start and its shutdown checkpoint, since the tool's does too.
+# the tool has by default. Its time includes its start and its shutdown checkpoint, as the tool's does.
 
 use strict;
 use warnings;
@@ -14,15 +15,18 @@ use Reltool::Test;
 use Reltool::Workload qw(patterns workload_cluster server_vacuum heap_blocks);
 use Time::HiRes       qw(time);
 
-my ($rows, $runs, @patterns) = @ARGV;
-die "usage: $0 ROWS RUNS [PATTERN...]\n" if !$rows || !$runs;
+my ($command, $rows, $runs, @patterns) = @ARGV;
+die "usage: $0 COMMAND ROWS RUNS [PATTERN...]\n" if !$rows || !$runs;
 
 my %SETTINGS  = (fsync  => 'on', shared_buffers => '128MB', maintenance_work_mem => '256MB');
-my %CONTENDER = (server => \&server_vacuum, tool => \&tool_vacuum);
+my %CONTENDER = (
+    server => sub { server_vacuum($_[0], $command eq 'compact' ? 'FULL' : q{}) },
+    tool   => \&run_tool
+);
 
-sub tool_vacuum {
+sub run_tool {
     my ($cluster) = @_;
-    my $run = $cluster->reltool(qw(vacuum -d postgres -t accounts));
+    my $run = $cluster->reltool($command, qw(-d postgres -t accounts));
     die "pg_reltool exited with $run->{exit}:\n$run->{stdout}$run->{stderr}\n" if $run->{exit};
     return;
 }
@@ -54,7 +58,7 @@ sub summary {
 
 STDOUT->autoflush;
 tool_path();    # Puts the binary in place before the clock runs.
-printf "PostgreSQL %d, %d rows; seconds as median (least-most) of %d runs\n",
+printf "$command on PostgreSQL %d, %d rows; seconds as median (least-most) of %d runs\n",
   default_server()->major, $rows, $runs;
 my $LINE = "%-8s %20s %20s %9s %14s %12s\n";
 printf $LINE, 'pattern', 'server', 'pg_reltool', 'speed-up', 'server blocks', 'tool blocks';

@@ -29,8 +29,8 @@ sub workload_cluster {
 }
 
 sub server_vacuum {
-    my ($cluster) = @_;
-    my $result = $cluster->single_user('VACUUM accounts');
+    my ($cluster, $how) = @_;
+    my $result = $cluster->single_user('VACUUM ' . ($how // q{}) . ' accounts');
     croak "the server's VACUUM failed: $result->{stderr}" if $result->{exit};
     return $cluster;
 }
