@@ -1,4 +1,4 @@
-# The benchmarks of inspect. docs/inspect.md describes them.
+# The benchmarks of inspect. docs/speed.md describes them.
 
 RELATIONS ?= 100000
 SCAN_ROWS ?= 5000000

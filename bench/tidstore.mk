@@ -1,4 +1,4 @@
-# The TID store's benchmark. docs/tid-store.md describes it.
+# The TID store's benchmark. docs/speed.md describes it.
 
 TIDS ?= 10000000
 

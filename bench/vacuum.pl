@@ -44,7 +44,11 @@ sub measure {
     run_or_die([ 'find', $copy->datadir, qw(-exec sync {} +) ]);
     my $started = time;
     $CONTENDER{$name}->($copy);
-    my @result = (time - $started, heap_blocks($copy));
+    my $seconds = time - $started;
+
+    # VACUUM FULL gives the table another file.
+    $copy->start->relation_path('accounts');
+    my @result = ($seconds, heap_blocks($copy->stop));
     die "the $name left dead tuples\n"
       if $verify && %{ dead_tuples($copy, tables => ['accounts'], in_place => 1) };
     $copy->destroy;

@@ -1,4 +1,5 @@
 /* The last phase: tells pg_class, pg_database and pg_control what the run found. */
+#include "catalog/load.h"
 #include "ops/run.h"
 
 /*
@@ -90,15 +91,6 @@ add_task(Statistics *s, const Task *task)
     return OK;
 }
 
-static int
-compare_oids(const void *a, const void *b)
-{
-    Oid left = *(const Oid *) a;
-    Oid right = *(const Oid *) b;
-
-    return (left > right) - (left < right);
-}
-
 /* Stale statistics harm nothing, so a damaged catalog only costs them. */
 static Status
 tolerate(const Statistics *s, Status status, const Database *database, const char *catalog)
@@ -129,7 +121,7 @@ update_classes(Statistics *s, const Database *database)
             TRY(add_task(s, task));
     if (s->classes.count == 0)
         return OK;
-    vec_sort(&s->classes, compare_oids);
+    vec_sort(&s->classes, compare_leading_oids);
 
     TRY(catalog_rows_enter(s->run, s->change, database, PG_CLASS_OID, &writer));
     TRY(catalog_rows_leave(s->change, catalog_update_classes(&writer, database, s->classes.items,
@@ -144,7 +136,7 @@ update_databases(Statistics *s)
     CatalogWriter writer;
     Oldest oldest = {0};
 
-    vec_sort(&s->databases, compare_oids);
+    vec_sort(&s->databases, compare_leading_oids);
     TRY(catalog_rows_enter(s->run, s->change, s->readable, PG_DATABASE_OID, &writer));
     TRY(catalog_rows_leave(s->change, catalog_update_databases(&writer, s->databases.items,
                                                                s->databases.count, &oldest)));
