@@ -10,7 +10,7 @@ use Reltool::Everything qw(everything_cluster);
 use Reltool::Test;
 use Test::More;
 
-my @DAMAGED = map { "indexed_$_" } qw(duplicates hash gist quad array bloom);
+my @DAMAGED = map { "indexed_$_" } qw(duplicates hash gist quad array brin bloom);
 
 # A page whose header is wrong, under a checksum that is right.
 sub check_damaged_indexes {

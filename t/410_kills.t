@@ -91,6 +91,19 @@ sub kill_with_deferred_wal {
     return $tight->cluster->destroy;
 }
 
+sub kill_with_journal_in_wal {
+    return if !wanted('journal in the WAL');
+    my $bare = Reltool::Trial->new(wal_segsize => 16);
+    my $data = $bare->cluster->datadir;
+    $bare->tree->keep_dense;
+    $bare->remove_spare_segments;
+    my %options = (start => $bare->state, shim => { quota => { $data => tree_bytes($data) } });
+    $bare->run(@compact, '--wal=skip', { shim => { %{ $options{shim} }, kill_at => 1, path => '/base/' } });
+    like(read_file("$data/PG_VERSION"), qr{pg_wal/\w+[+]\d+}, 'the journal is in the last segment');
+    kill_everywhere($bare, 'journal in the WAL', [ @compact, '--wal=skip' ], %options);
+    return $bare->cluster->destroy;
+}
+
 sub kill_compact_in_rounds {
     return if !wanted('compact in rounds');
     my $long    = Reltool::Trial->in_rounds;
@@ -104,6 +117,7 @@ sub kill_compact_in_rounds {
 if (thorough()) {
     kill_compact_in_rounds();
     kill_with_deferred_wal();
+    kill_with_journal_in_wal();
     kill_all_commands($trial, 'not torn', 'kill_at');
     kill_everywhere($trial, 'journal elsewhere', [ @vacuum, '--journal-dir', $trial->elsewhere ]);
     kill_everywhere($trial, 'two workers',       [qw(vacuum -j2 -t t -t hollow)]);

@@ -79,6 +79,23 @@ subtest 'with no room for a new B-tree' => sub {
     judge_ok($cluster, $before, 'it is valid as it is', in_place => 1);
 };
 
+subtest 'with no room for the WAL on its own disk' => sub {
+    my $wal = $cluster->reset_to($source)->path('pg_wal');
+
+    # The rest of a segment would hold this table's WAL.
+    $cluster->start->psql(q{SELECT pg_switch_wal(); SELECT pg_logical_emit_message(true, '', repeat('x', 15 << 20))});
+    my $current = $cluster->stop->controldata->{q{Latest checkpoint's REDO WAL file}};
+    unlink grep { $_ gt "$wal/$current" } glob "$wal/0*";
+
+    my $full  = { shim => { quota => { $wal => tree_bytes($wal) } } };
+    my $state = $cluster->fingerprint;
+    my $run   = $cluster->reltool(@compact, $full);
+    exits($run, 1);
+    like($run->{stderr}, qr/needs [\d.]+ MB of WAL.*--wal=skip/s, 'it says how much, and the way on');
+    is_deeply($cluster->fingerprint, $state, 'before it changes anything');
+    exits($cluster->reltool(@compact, '--wal=skip', $full), 0, 'which works');
+};
+
 subtest 'with too little time' => sub {
     $cluster->reset_to($source);
     my $state = $cluster->fingerprint;

@@ -95,6 +95,13 @@ sub differences {
     return { map { $_ => $files->{$_} } grep { $differs->() } keys %{$files} };
 }
 
+# From now on, restored files have no holes for their trailing zeros.
+sub keep_dense {
+    my ($self) = @_;
+    $self->{dense} = 1;
+    return $self;
+}
+
 # Without a state, goes back to the first.
 sub restore {
     my ($self, $state) = @_;
@@ -107,7 +114,8 @@ sub restore {
         # Some file systems flush a file that is emptied and written again.
         croak "unlink $path: $!" if -e $path && !unlink $path;
         next                     if !defined $content;
-        truncate write_file($path, _head($content)), length $content or croak "extend $path: $!";
+        truncate write_file($path, $self->{dense} ? $content : _head($content)), length $content
+          or croak "extend $path: $!";
         chmod $self->{modes}{$name} // oct 600, $path or croak "chmod $path: $!";
         $self->_mark($name) if !exists $state->{$name};
     }
