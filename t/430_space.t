@@ -18,7 +18,8 @@ sub with_free {
     return { shim => { quota => { $directory => tree_bytes($directory) + $bytes }, %shim } };
 }
 
-my $trial   = Reltool::Trial->new(rows => 8000);
+# The WAL ends early in a segment, and a vacuum needs that one and the next.
+my $trial   = Reltool::Trial->new(rows => 8000, sql => 'SELECT pg_switch_wal();');
 my $cluster = $trial->cluster;
 my $datadir = $cluster->datadir;
 my $wal     = $cluster->path('pg_wal');
@@ -77,7 +78,7 @@ subtest 'WAL that will not fit' => sub {
 
 subtest 'WAL space runs out all the same' => sub {
     my $no_segment =
-      { fail_at => 2, persist => 1, errno => 'ENOSPC', calls => ['allocate'], path => '/pg_wal/' };
+      { fail_at => 1, persist => 1, errno => 'ENOSPC', calls => ['allocate'], path => '/pg_wal/' };
     $trial->remove_spare_segments;
 
     # A small journal makes small batches, so that some get through.
