@@ -86,12 +86,6 @@ batch_image(const Batch *batch, const Layout *layout, const PageStep *page)
     return batch->images.items + (size_t) page->image * layout->block_size;
 }
 
-static inline bool
-locators_equal(RelLocator a, RelLocator b)
-{
-    return a.filenode == b.filenode && a.database == b.database && a.tablespace == b.tablespace;
-}
-
 void batch_clear(Batch *batch);
 void batch_free(Batch *batch);
 

@@ -49,6 +49,19 @@ typedef struct RelLocator
     Oid filenode;
 } RelLocator;
 
+static inline bool
+locators_equal(RelLocator a, RelLocator b)
+{
+    return a.filenode == b.filenode && a.database == b.database && a.tablespace == b.tablespace;
+}
+
+/* Some fixed order, for qsort() and bsearch() on structs that start with a locator. */
+static inline int
+compare_locators(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(RelLocator));
+}
+
 /* Order of two normal XIDs, or two multixacts, on their circle. */
 static inline bool
 xid_precedes(uint32_t a, uint32_t b)

@@ -1,6 +1,6 @@
 #include "change/page_map.h"
 
-#include "change/batch.h"
+#include "util/memory.h"
 
 typedef struct PageMapSlot
 {

@@ -38,12 +38,7 @@ cluster_archive_recovery(const Cluster *cluster)
     return NULL;
 }
 
-static int
-compare_locators(const void *a, const void *b)
-{
-    return memcmp(&((const WalRef *) a)->locator, &((const WalRef *) b)->locator,
-                  sizeof(RelLocator));
-}
+_Static_assert(offsetof(WalRef, locator) == 0, "references are sorted by compare_locators()");
 
 static int
 compare_forks(const void *a, const void *b)

@@ -235,12 +235,6 @@ judge_orphan(Planner *planner, const File *file, ReclaimItem *item)
     return OK;
 }
 
-static int
-compare_locators(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(RelLocator));
-}
-
 /* The server goes by the init fork alone, before it reads any WAL. */
 static Status
 list_unlogged(Planner *planner)

@@ -1,11 +1,5 @@
 #include "plan/usage.h"
 
-static bool
-same_locator(RelLocator a, RelLocator b)
-{
-    return a.filenode == b.filenode && a.database == b.database && a.tablespace == b.tablespace;
-}
-
 /* File nodes of one database mostly come in order, and this keeps them close together. */
 static uint32_t *
 place_of(const Usage *usage, RelLocator locator)
@@ -17,7 +11,7 @@ place_of(const Usage *usage, RelLocator locator)
     {
         uint32_t *place = &usage->places[at & (usage->nplaces - 1)];
 
-        if (*place == 0 || same_locator(usage->relations.items[*place - 1].locator, locator))
+        if (*place == 0 || locators_equal(usage->relations.items[*place - 1].locator, locator))
             return place;
     }
 }
@@ -171,7 +165,7 @@ role_without_row(const Knowledge *knowledge, RelLocator locator)
         {
             Xid inserter = database->other_inserters.items[i];
 
-            if (!same_locator(database->other_locators.items[i], locator))
+            if (!locators_equal(database->other_locators.items[i], locator))
                 continue;
             if (inserter == INVALID_XID || transactions_prepared(knowledge->transactions, inserter))
                 return ROLE_RELATION_PENDING;

@@ -60,7 +60,7 @@ open_segment(Reader *reader, const Fork *fork, uint32_t number, OpenSegment **fo
         OpenSegment *segment = &reader->segments[i];
 
         if (segment->fd >= 0 && segment->number == number && segment->fork == fork->number &&
-            memcmp(&segment->locator, &fork->locator, sizeof(RelLocator)) == 0)
+            locators_equal(segment->locator, fork->locator))
         {
             segment->last_use = ++reader->uses;
             *found = segment;
