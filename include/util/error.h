@@ -102,4 +102,7 @@ bool error_is_disk_full(Status status);
 /* Whether the trouble lies in what was being read, so that work on other things can go on. */
 bool error_is_local(Status status);
 
+/* Frees such an error and returns OK. Any other status is returned as it is. */
+Status error_forgive_local(Status status);
+
 #endif

@@ -324,25 +324,17 @@ name_from_rows(const Search *search)
 
 /* The rows that were read before any damage still tell something. */
 static Status
-forgive(Status status)
-{
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
-}
-
-static Status
 search_rows(Search *search)
 {
     Scanner *scanner = search->scanner;
     const Database *database = search->database;
 
-    TRY(forgive(scan_system_table(scanner, database, PG_CLASS, visit_class, search)));
+    TRY(error_forgive_local(scan_system_table(scanner, database, PG_CLASS, visit_class, search)));
     if (search->classes.count == 0)
         return OK;
-    TRY(forgive(scan_system_table(scanner, database, PG_INDEX, visit_index, search)));
-    TRY(forgive(scan_system_table(scanner, database, PG_NAMESPACE, visit_schema, search)));
+    TRY(error_forgive_local(scan_system_table(scanner, database, PG_INDEX, visit_index, search)));
+    TRY(error_forgive_local(
+        scan_system_table(scanner, database, PG_NAMESPACE, visit_schema, search)));
     vec_sort(&search->classes, compare_leading_oids);
     vec_sort(&search->links, compare_leading_oids);
     vec_sort(&search->schemas, compare_leading_oids);
@@ -409,7 +401,7 @@ search_lost_database(Search *search, RelLocator some_file)
 
     search->lost = &lost;
     search->scanner->visits_dead_rows = true;
-    TRY(forgive(scan_databases(search->scanner, visit_database, search)));
+    TRY(error_forgive_local(scan_databases(search->scanner, visit_database, search)));
     search->scanner->visits_dead_rows = false;
     for (size_t i = 0; i < search->nwanted; i++)
         search->wanted[i]->database = lost.name;

@@ -160,10 +160,7 @@ confirm_method(const Scanner *scanner, Relation *index)
         status = pageio_read(scanner->io, &fork, VECTOR_META_BLOCK, 1, page);
     if (status == OK && !page_is_new(page) && !vector_meta_is_known(index->method, page))
         index->method = AM_UNKNOWN;
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 static Status

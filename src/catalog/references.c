@@ -232,8 +232,5 @@ catalogs_locate(const Transactions *transactions, const Database *database, Rela
     Locating locating = {.database = database, .relations = relations, .count = count};
     Status status = with_scanner(transactions, locate_all, &locating);
 
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }

@@ -136,10 +136,7 @@ survey_tablespace(void *change, int directory, const char *name)
 
     /* The tables behind a broken link are skipped when their turn comes. */
     Status status = survey_directory(change, path);
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 Status

@@ -368,10 +368,7 @@ forecast_growth(const Planner *planner, const IndexPass *pass, IndexForecast *fo
     if (status == OK)
         forecast->blocks_added = (BlockNumber) Min(lacking * planner->plan->rounds,
                                                    Max(lacking, forecast->blocks_before));
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 static Status

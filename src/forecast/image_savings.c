@@ -72,9 +72,7 @@ plan_find_savings(const CompactSurvey *survey, const Relation *heap, CompactPlan
         plan->map = had_map ? compact_plan_take_map(&weighed) : NULL;
     }
     compact_plan_free(&weighed);
-    if (status != OK && !error_is_local(status))
-        return status;
-    error_free(status);
+    TRY(error_forgive_local(status));
     plan->knows_savings = true;
     return OK;
 }

@@ -276,10 +276,7 @@ load_guess(const LoadQuestion *question, const Relation *heap, TableLoad *load, 
     if (s->io)
         pageio_close_readonly(s->io);
     free(s);
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 Status

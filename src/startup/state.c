@@ -302,9 +302,7 @@ startup_check_state(StartupCheck *check)
     /* One that cannot be listed has been reported as a directory. */
     Status status =
         directory_each(check->cluster->storage.directory, "pg_twophase", check_prepared, check);
-    if (status != OK && !error_is_local(status))
-        return status;
-    error_free(status);
+    TRY(error_forgive_local(status));
     if (startup_is_backup(check))
         return OK;
     TRY(check_logs(check));

@@ -296,10 +296,7 @@ search_wal(const StartupCheck *check, Quest quest, bool *found)
         status = seek(check, &reader, from, stop, &quest);
     *found = quest.found;
     wal_reader_close(&reader);
-    if (status == OK || !error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 Status

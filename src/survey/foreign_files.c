@@ -239,10 +239,7 @@ walk(Search *search, int at, const char *name)
 
     Status status = directory_each(at, name, visit, search);
     search->depth--;
-    if (status == OK || !error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 static Status

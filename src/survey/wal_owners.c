@@ -75,10 +75,7 @@ read_schemas(Naming *naming)
         status = scan_system_table(&scanner, naming->database, PG_NAMESPACE, note_schema, naming);
     scanner_close(&scanner);
     pageio_close_readonly(io);
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 /* A database that was made by copying files has left no row of its first schemas in the WAL. */

@@ -329,3 +329,12 @@ error_is_local(Status status)
     return status != OK && (status->kind == ERR_DAMAGE || status->kind == ERR_UNSUPPORTED ||
                             status->kind == ERR_READ);
 }
+
+Status
+error_forgive_local(Status status)
+{
+    if (!error_is_local(status))
+        return status;
+    error_free(status);
+    return OK;
+}

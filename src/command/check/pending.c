@@ -173,10 +173,7 @@ read_wal(const Cluster *cluster, const Monitor *monitor, Pending *pending, bool 
                 replay.end >= view.control.min_recovery_point && view.control.backup_start == 0 &&
                 (!needs_end || reading.saw_backup_end);
     replay_free(&replay);
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 /* Any one that overlaps, or NULL. */

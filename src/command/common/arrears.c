@@ -93,9 +93,7 @@ arrears_of_table(const Cluster *cluster, const Relation *table, RunResult *resul
     {
         Status status = index->valid ? OK : look_at(&(Arrears){.cluster = cluster}, index, result);
 
-        if (status != OK && !error_is_local(status))
-            return status;
-        error_free(status);
+        TRY(error_forgive_local(status));
     }
     return OK;
 }

@@ -188,15 +188,6 @@ find_guards_in(Stretch *s, const Database *database, ColumnCountPlace *places)
     return OK;
 }
 
-static Status
-leave_to_usual_way(Status status)
-{
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
-}
-
 /* For each stretch anew, since pg_class may have been compacted in between. */
 static Status
 find_guards(Stretch *s)
@@ -207,7 +198,7 @@ find_guards(Stretch *s)
 
     TRY(ALLOC(places, s->members.count));
     for (size_t i = 0; i < catalog->ndatabases && status == OK; i++)
-        status = leave_to_usual_way(find_guards_in(s, &catalog->databases[i], places));
+        status = error_forgive_local(find_guards_in(s, &catalog->databases[i], places));
     free(places);
     return status;
 }
@@ -259,7 +250,7 @@ do_draft(const Stretch *s, unsigned worker, Member *member)
     forget_outcome(member);
     member->is_done = error_is_local(status) && obstacle_of(status) == OBSTACLE_TIME_LIMIT;
     if (!member->is_done)
-        return leave_to_usual_way(status);
+        return error_forgive_local(status);
     task->error = status;
     return OK;
 }
@@ -318,7 +309,7 @@ do_stretch(Stretch *s, size_t *next)
         !job_memo_is_kept(change))
     {
         TRY(change_flush(change));
-        TRY(leave_to_usual_way(gather(s, *next)));
+        TRY(error_forgive_local(gather(s, *next)));
     }
     if (s->members.count == 0)
         return schedule_one(run, change, run->order.items[(*next)++]);

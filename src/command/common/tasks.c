@@ -12,10 +12,7 @@ add_size(const Run *run, const Relation *relation, uint64_t *bytes)
 
     if (status == OK)
         *bytes += (uint64_t) fork.nblocks * storage->layout.block_size;
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 static Status

@@ -305,10 +305,7 @@ require_room_for_one(const Run *run)
         if (status == OK || status->kind != ERR_UNSUPPORTED)
         {
             error_free(first);
-            if (!error_is_local(status))
-                return status;
-            error_free(status);
-            return OK;
+            return error_forgive_local(status);
         }
         first = first_error(first, in_context(status, "no room for table \"%s.%s\"",
                                               task->heap->schema, task->heap->name));

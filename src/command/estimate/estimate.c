@@ -192,9 +192,7 @@ foresee_margins(Estimator *estimator)
                                 : OK;
 
             /* The sample has told of any trouble with the table. */
-            if (!error_is_local(status))
-                TRY(status);
-            error_free(status);
+            TRY(error_forgive_local(status));
             task->wal_margin = bound - Min(bound, likely);
         }
     return OK;

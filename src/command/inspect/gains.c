@@ -222,9 +222,7 @@ plan_tables(Forecast *f)
                                                     shapes_of(f, table)));
 
         /* The plans then do without for that database, and so would compact. */
-        if (!error_is_local(status))
-            TRY(status);
-        error_free(status);
+        TRY(error_forgive_local(status));
         total += table->obstacle == OK ? table->bytes : 0;
     }
     pair_tables(f);

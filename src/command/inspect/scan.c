@@ -130,10 +130,7 @@ find_shape(Scan *scan, const Relation *table, const TableShape **shape)
     Status status = dropped_shapes_read(scan->transactions, table->database, shapes);
 
     *shape = dropped_shapes_find(shapes, table);
-    if (!error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 static Status

@@ -41,10 +41,7 @@ find_blank_page(const Survey *survey, const Relation *catalog, bool *blank)
     if (reader)
         reader_free(reader);
     free(page);
-    if (status == OK || !error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 /* The orphan may be that relation's file, under the name that it had at another time. */

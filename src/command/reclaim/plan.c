@@ -158,10 +158,7 @@ find_checkpoint(Planner *planner)
     if (status == OK)
         status = wal_reader_read(&reader, control->checkpoint_at, &planner->has_checkpoint);
     wal_reader_close(&reader);
-    if (status == OK || !error_is_local(status))
-        return status;
-    error_free(status);
-    return OK;
+    return error_forgive_local(status);
 }
 
 /* Why no old WAL goes, whatever holds it; or NULL. */
