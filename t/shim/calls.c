@@ -570,8 +570,8 @@ shim_fstatat(int dir_fd, const char *name, struct stat *status, int flags)
 {
     int result =
         fails_on_name("stat", dir_fd, name) ? -1 : REAL(fstatat)(dir_fd, name, status, flags);
-    const Quota *quota =
-        result == 0 ? quota_of_name(dir_fd, name, !S_ISLNK(status->st_mode)) : NULL;
+    bool follow = result == 0 && (!(flags & AT_SYMLINK_NOFOLLOW) || S_ISDIR(status->st_mode));
+    const Quota *quota = result == 0 ? quota_of_name(dir_fd, name, follow) : NULL;
 
     if (quota)
         status->st_dev = quota_device(quota);

@@ -65,45 +65,62 @@ fault_configure(void)
     snprintf(fault.kinds, sizeof fault.kinds, "%s", text_from("SHIM_CALLS"));
 }
 
+static void
+read_fd_link(Path *path, int fd)
+{
+    char link[32];
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+
+    ssize_t length = readlink(link, path->text, sizeof path->text - 1);
+    path->text[length > 0 ? length : 0] = '\0';
+}
+
 void
 path_of_fd(Path *path, int fd)
 {
-    char link[32];
     struct stat status;
-    ssize_t length = 0;
 
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    path->text[0] = '\0';
     if (fd > STDERR_FILENO && REAL(fstat)(fd, &status) == 0 &&
         (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
-        length = readlink(link, path->text, sizeof path->text - 1);
-    path->text[length > 0 ? length : 0] = '\0';
+        read_fd_link(path, fd);
+}
+
+/* The kernel does in three calls what takes realpath() one for each part of the name. */
+static bool
+resolve(Path *path, int dir_fd, const char *name)
+{
+    int fd = REAL(openat)(dir_fd, name, O_PATH | O_CLOEXEC);
+
+    path->text[0] = '\0';
+    if (fd < 0)
+        return false;
+    read_fd_link(path, fd);
+    REAL(close)(fd);
+    return true;
 }
 
 void
 path_at(Path *path, int dir_fd, const char *name, bool follow)
 {
-    char given[PATH_MAX];
-    char *slash;
-    size_t length;
+    const char *slash = strrchr(name, '/');
+    Path parent;
 
-    if (name[0] == '/')
-        snprintf(given, sizeof given, "/%s", name);
-    else if (dir_fd == AT_FDCWD)
-        snprintf(given, sizeof given, "./%s", name);
-    else
-        snprintf(given, sizeof given, "/proc/self/fd/%d/%s", dir_fd, name);
-    if (follow && realpath(given, path->text))
+    if (follow && resolve(path, dir_fd, name))
         return;
-
-    slash = strrchr(given, '/');
-    *slash = '\0';
-    if (!realpath(given, path->text))
+    if (slash || dir_fd == AT_FDCWD)
     {
-        path->text[0] = '\0';
-        return;
+        snprintf(parent.text, sizeof parent.text, "%.*s.", slash ? (int) (slash + 1 - name) : 0,
+                 name);
+        resolve(path, dir_fd, parent.text);
     }
-    length = strlen(path->text);
-    snprintf(path->text + length, sizeof path->text - length, "/%s", slash + 1);
+    else
+        read_fd_link(path, dir_fd);
+
+    size_t length = strlen(path->text);
+    if (length > 0)
+        snprintf(path->text + length, sizeof path->text - length, "/%s", slash ? slash + 1 : name);
 }
 
 bool

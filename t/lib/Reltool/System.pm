@@ -184,7 +184,7 @@ sub _add_shim {
     my $library = '.build/shim.so';
     if (!$shim_is_built++) {
         delete local @ENV{qw(MAKEFLAGS MAKELEVEL)};
-        system('make', '-s', '-C', $CHECKOUT, $library) == 0 or croak "could not build $library";
+        system('make', '-sr', '-C', $CHECKOUT, $library) == 0 or croak "could not build $library";
     }
     $options->{env} = {
         %{ $options->{env} // {} },
