@@ -15,6 +15,7 @@ use Reltool::History::Dice;
 use Reltool::History::Restore qw(check_restore);
 use Reltool::History::Rows    qw(permanent_tables read_rows);
 use Reltool::History::Schema;
+use Reltool::History::ServerFlaws qw(drop_overlong_maps without_old_orphans);
 use Reltool::History::Sessions;
 use Reltool::History::Standby;
 use Reltool::Judge  qw(snapshot judge);
@@ -478,6 +479,7 @@ sub _check_standby {
 
     $self->_note('standby judged');
     $self->_expect_sound('on the standby', $standby->stop);
+    drop_overlong_maps($standby, $self->{untouched}, $cluster);
     push @flaws, map { "after a failover, $_" } $follower->check_failover($self->_copy($standby))
       if $self->{has_failover};
     $self->_note($follower->traits);
@@ -524,7 +526,7 @@ sub _play {
     my $before     = snapshot($cluster, catalogs => $self->{catalogs});
     my $checkpoint = sub { $cluster->controldata->{'Latest checkpoint location'} };
     my $start      = $checkpoint->();
-    $self->_copy($cluster) if $ENV{RELTOOL_KEEP};
+    $self->{untouched} = $self->_copy($cluster);
     $self->_expect_sound('before the run');
     my $began  = time;
     my $report = $self->{command}->run($cluster);
@@ -532,7 +534,8 @@ sub _play {
     $self->_expect_sound('after the run');
     $self->_note($self->{command}->ways);
     $self->_note('several passes') if any { $_->{index_passes} > 1 } @{ $report->{relations} };
-    return (
+    return without_old_orphans(
+        $self->{untouched},
         $self->_check_skips($report),
         $self->_compare_heaps($report),
         $self->_check_decoding,

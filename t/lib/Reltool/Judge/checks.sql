@@ -47,7 +47,7 @@ BEGIN
         SELECT format('toast: value %%s %%s', id, CASE WHEN attisdropped IS NULL THEN 'has no pointer'
                       WHEN chunks IS NULL THEN 'has no chunks' ELSE 'of a dropped column is still there' END)
         FROM pointers FULL JOIN (SELECT chunk_id::int8 AS id, count(*) AS chunks FROM %s GROUP BY 1) c USING (id)
-        WHERE attisdropped IS NULL OR chunks IS NULL OR (attisdropped AND $2) LIMIT 3
+        WHERE attisdropped IS NULL OR chunks IS NULL OR (attisdropped AND $2) ORDER BY id LIMIT 1000
         $query$, rel, toast) USING rel, none_dropped;
 END $$;
 
