@@ -7,9 +7,9 @@ REVISION ?= 8e92364
 
 .PHONY: kills power-cuts failing-calls old-release
 
-.build/shim.so: t/shim/record.c t/shim/space.c t/shim/steady.c
+.build/shim.so: t/shim/place.h t/shim/record.c t/shim/space.c t/shim/steady.c
 
-.build/starve.so: t/preload/starve.c t/shim/shim.h
+.build/starve.so: t/preload/starve.c t/shim/shim.h t/shim/place.h
 	@mkdir -p $(@D)
 	$(CC) $(BASE_FLAGS) -O2 -g -U_FORTIFY_SOURCE -fPIC -fvisibility=hidden -shared -o $@ $< -ldl
 

@@ -73,8 +73,8 @@ sub flaws_of_status {
       grep { m{^data/(?!postmaster)} && $text->($now, $_) ne $text->($start, $_) } keys %either;
 }
 
-# The options are those of at_every_call(), and "only", a pattern for the failures. The verdict is
-# chosen by a function of the result.
+# The options are those of at_every_call(); "only", a pattern for the failures; and "places_for", a
+# function that gives the option "places" for a failure. The verdict is chosen by a function of the result.
 sub fail_everywhere {
     my ($trial, $name, $verdict_for, %case) = @_;
     for my $failure (sort grep { $_ =~ ($case{only} // qr/./) } keys %FAILURE) {
@@ -89,10 +89,11 @@ sub fail_everywhere {
             $trial, "$name, $failure",
             sample => thorough() ? 0 : $SAMPLE,
             %case,
-            group => $case{group} // $name,
-            how   => $how,
-            shim  => { %{$shim}, %{ $case{shim} // {} } },
-            check => $check
+            group  => $case{group} // $name,
+            places => $case{places_for} && $case{places_for}->($failure),
+            how    => $how,
+            shim   => { %{$shim}, %{ $case{shim} // {} } },
+            check  => $check
         );
     }
     return;
@@ -270,6 +271,11 @@ sub of_rescue {
     return (%case, $resumed ? (command => $resume, exit => 0, start => $rescue->interrupted) : ());
 }
 
+# These cases make 290,000 calls, most of them in loops over files. So each chain of callers fails once
+# in each case for the failures that a write can have, and for the others in the first case that has it.
+my %tried;
+sub places_for { my ($failure) = @_; return $failure =~ /^EIO$|EDQUOT|ENOSPC/ ? {} : ($tried{$failure} //= {}) }
+
 for my $name ($rescue->cases('loan of the WAL', 'move of the WAL', 'recovery')) {
 
     # That one only removes files.
@@ -281,7 +287,8 @@ for my $name ($rescue->cases('loan of the WAL', 'move of the WAL', 'recovery')) 
             $rescue, $title, sub { \&by_rescue },
             of_rescue($name, $title ne $name),
             sample => sample_size(1),
-            only   => qr/^(?:$only)$/
+            only   => qr/^(?:$only)$/,
+            sample_size(1) || $ENV{RELTOOL_EVERY_CALL} ? () : (places_for => \&places_for)
         );
     }
 }

@@ -1,17 +1,19 @@
 /*
  * A library for LD_PRELOAD that withholds memory and threads. Request number STARVE_AT fails, and
  * with STARVE_PERSIST all later ones too. At exit the number of requests is written to the file
- * STARVE_COUNT. It stands apart from t/shim, so that other tests keep their allocator to
- * themselves.
+ * STARVE_COUNT, and the place of each is appended to the file STARVE_PLACES. It stands apart from
+ * t/shim, so that other tests keep their allocator to themselves.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "../shim/place.h"
 #include "../shim/shim.h"
 
 static struct
@@ -19,6 +21,7 @@ static struct
     bool is_on;
     bool persists;
     long at;
+    const char *places;
     _Atomic long requests;
 } starve;
 
@@ -31,6 +34,7 @@ configure(void)
 
     starve.at = at ? strtol(at, NULL, 10) : 0;
     starve.persists = getenv("STARVE_PERSIST") != NULL;
+    starve.places = getenv("STARVE_PLACES");
     starve.is_on = is_chosen_program();
 }
 
@@ -48,6 +52,18 @@ report(void)
         abort();
 }
 
+/* The file is not kept open, since the program may close descriptors that it does not know. */
+static void
+log_place(void)
+{
+    is_spared = true;
+
+    int fd = REAL(open)(starve.places, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (fd < 0 || dprintf(fd, "%" PRIx64 "\n", place_of_call()) < 0 || close(fd) != 0)
+        abort();
+    is_spared = false;
+}
+
 static bool
 is_denied(void)
 {
@@ -55,6 +71,8 @@ is_denied(void)
         return false;
 
     long request = ++starve.requests;
+    if (starve.places)
+        log_place();
     if (starve.at == 0 || request < starve.at || (request > starve.at && !starve.persists))
         return false;
     errno = ENOMEM;

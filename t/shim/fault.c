@@ -1,4 +1,5 @@
 /* Counts calls, logs them, and picks the one that goes wrong. */
+#include "place.h"
 #include "shim.h"
 
 #include <errno.h>
@@ -20,6 +21,7 @@ static struct
     char action[16];
     char log[PATH_MAX];
     bool logs_only_hits;
+    bool logs_places;
     long at;
     int number; /* errno or signal */
     unsigned seconds;
@@ -58,6 +60,7 @@ fault_configure(void)
     snprintf(fault.action, sizeof fault.action, "%s", text_from("SHIM_ACTION"));
     snprintf(fault.log, sizeof fault.log, "%s", text_from("SHIM_LOG"));
     fault.logs_only_hits = number_from("SHIM_ONLY_HITS") != 0;
+    fault.logs_places = number_from("SHIM_PLACES") != 0;
     fault.at = number_from("SHIM_AT");
     fault.number = (int) number_from("SHIM_NUMBER");
     fault.seconds = (unsigned) number_from("SHIM_SECONDS");
@@ -134,8 +137,9 @@ static void
 log_call(const char *kind, const Path *path, int64_t offset, int64_t length, bool hit)
 {
     char line[PATH_MAX + 100];
-    int bytes = snprintf(line, sizeof line, "%s\t%d\t%" PRId64 "\t%" PRId64 "\t%s\n", kind, hit,
-                         offset, length, path->text);
+    int bytes =
+        snprintf(line, sizeof line, "%s\t%d\t%" PRId64 "\t%" PRId64 "\t%" PRIx64 "\t%s\n", kind,
+                 hit, offset, length, fault.logs_places ? place_of_call() : 0, path->text);
     int fd = REAL(open)(fault.log, O_WRONLY | O_APPEND | O_CLOEXEC);
 
     if (fd < 0 || REAL(write)(fd, line, (size_t) bytes) != bytes || REAL(close)(fd) != 0)

@@ -17,6 +17,7 @@ package Reltool::Shim;
 #   most_free  [BYTES, DIRECTORY...]: they report that much free in just these, and nothing fails
 #   sleep_at   the nth call first sleeps for "seconds", as on a slow network file system
 #   only_hits  log no other calls than those that are tampered with
+#   places     give each call a {place}, which is equal for calls with the same chain of callers
 #   steady     a Unix time at which the date stands; the PID and random bytes are fixed too
 #   record     a file to which every change and sync is appended, for Reltool::PowerCut
 #   stop_after_child  while it records, the program stops itself whenever a child has ended
@@ -47,7 +48,7 @@ my @ACTIONS     = qw(kill tear fail short signal sleep);
 my %KNOWN_KIND  = map { $_ => 1 } @CHANGES, qw(open close mkdir symlink read look stat list hint);
 my %KNOWN_KEY =
   map { $_ => 1 } qw(calls path errno persist signal quota hide_quota no_sync fs_type program),
-  qw(io_size most_free only_hits steady record stop_after_child seconds),
+  qw(io_size most_free only_hits places steady record stop_after_child seconds),
   map { "${_}_at" } @ACTIONS;
 my %FS_TYPE =
   (btrfs => 0x9123_683E, zfs => 0x2FC1_2FC1, nfs => 0x6969, xfs => 0x5846_5342, ext4 => 0xEF53);
@@ -77,6 +78,7 @@ sub shim_environment {
         SHIM_HIDE_QUOTA => $settings->{hide_quota} || undef,
         SHIM_MOST_FREE  => $most_free && join(q{}, map { "$_:" } @{$most_free}),
         SHIM_ONLY_HITS  => $settings->{only_hits},
+        SHIM_PLACES     => $settings->{places},
         SHIM_STEADY     => $settings->{steady},
         SHIM_RECORD     => $settings->{record},
         SHIM_LOG        => $log,
@@ -102,7 +104,7 @@ sub shim_calls {
     my @calls;
     for my $line (split /\n/, $text) {
         my %call;
-        @call{qw(kind hit offset length path)} = split /\t/, $line, 5;
+        @call{qw(kind hit offset length place path)} = split /\t/, $line, 6;
         push @calls, \%call;
     }
     return @calls;
