@@ -165,6 +165,10 @@ subtest 'Barman' => sub {
         'it names the next steps'
     );
     $barman->($_, 'main') for qw(archive-wal rebuild-xlogdb);
+    if (thorough()) {
+        $time = archive_a_run($cluster);
+        $barman->(qw(archive-wal main));
+    }
     $cluster->stop;
 
     my $restored = without_data();
