@@ -48,6 +48,7 @@ typedef struct Lifecycle
     const struct Lifecycle *outer; /* as in ChangeOptions */
     bool dry_run;
     FenceLevel fence;           /* what this run has to lift */
+    bool began_lift;            /* has tried to put the version back */
     FenceNote note;             /* the last that it wrote */
     const FenceNote *next_note; /* as from lifecycle_hand_over() */
     char owed[FENCE_PATH_SIZE]; /* as from lifecycle_note_owed(); or empty */

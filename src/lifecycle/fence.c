@@ -212,10 +212,6 @@ fence_lift_version(Files *files, const Cluster *cluster)
         return error_copy(cluster->control_error);
     size_t length = version_text(cluster, text);
 
-    /* If the fence could not be raised, writing may well fail again. */
-    if (fence_version_is_plain(cluster))
-        return OK;
-
     TRY(files_truncate(files, VERSION_PATH, length));
     TRY(files_sync_one(files, VERSION_PATH));
     return write_durably(files, VERSION_PATH, text, length);

@@ -145,6 +145,19 @@ pass_fence_on(const Lifecycle *lifecycle, Files *files, FenceNote note)
     return fence_raise_version(files, &note);
 }
 
+/*
+ * If the fence could not be raised, writing may well fail again. But after a lift that failed, the
+ * version may be in the kernel's cache alone.
+ */
+static Status
+restore_version(Lifecycle *lifecycle, Files *files)
+{
+    if (!lifecycle->began_lift && fence_version_is_plain(lifecycle->cluster))
+        return OK;
+    lifecycle->began_lift = true;
+    return fence_lift_version(files, lifecycle->cluster);
+}
+
 Status
 lifecycle_lift_version(Lifecycle *lifecycle, Files *files)
 {
@@ -157,7 +170,7 @@ lifecycle_lift_version(Lifecycle *lifecycle, Files *files)
     {
         TRY(drop_pid_file(lifecycle));
         TRY(lifecycle->next_note ? pass_fence_on(lifecycle, files, *lifecycle->next_note)
-                                 : fence_lift_version(files, lifecycle->cluster));
+                                 : restore_version(lifecycle, files));
     }
     lifecycle->fence = FENCE_NONE;
     return OK;

@@ -36,15 +36,27 @@ my %FAILURE = (
     'no memory from then on' => [ starve   => { persist => 1 }, 'memory' ],
 );
 
-# Some failures can be worked around in silence, but not that of a sync. Only the undo file, when it
-# is full, goes back to its last sync; compact then does without what it wanted the room for. And a
-# lent file that does not fit back is copied anew, after a reclaim.
+# Where a sync that fails for lack of room need not end the run:
+#   the undo file goes back to its last sync, and compact does without what it wanted the room for
+#   a lent file that does not fit back is copied anew, after a reclaim
+#   the server makes a .ready file that is missing
+#   on btrfs, raising or lifting the fence starts over once some files are removed
+#   a rescue warns of a first reclaim that has failed, and syncs all before the server runs
+sub may_go_on {
+    my ($result) = @_;
+    my $path = $result->{hit}{path};
+    return
+         $path =~ m{(?:/undo|[.]successor|[.]ready)$}
+      || $path =~ m{/data(?:/PG_VERSION)?$} && $result->{stderr} =~ /is on btrfs/
+      || $result->{command} =~ / (?:rescue|resume) / && $result->{stderr} =~ /warning: could not \w*sync/;
+}
+
+# Some failures can be worked around in silence, but hardly that of a sync.
 sub flaws_of_message {
     my ($result, $reason) = @_;
     my $is_as_usual = $result->{exit} == $result->{unharmed}{exit};
-    my $starts_over =
-      $result->{hit}{path} =~ m{(?:/undo|[.]successor)$} && ($reason // q{}) eq $FULL;
-    return if $is_as_usual && ($result->{hit}{kind} ne 'sync' || $starts_over);
+    my $is_excused  = ($reason // q{}) eq $FULL && may_go_on($result);
+    return if $is_as_usual && ($result->{hit}{kind} ne 'sync' || $is_excused);
     return "exit status $result->{exit}" if !$reason || $result->{exit} > 4 || $result->{exit} == 0;
 
     # A child that fails before it runs its program can say so only by its exit status.

@@ -84,6 +84,21 @@ subtest 'lent files that do not fit back' => sub {
     }
 };
 
+# What a failed sync leaves in the kernel's cache looks like a lifted fence.
+subtest 'a full btrfs refuses the last sync' => sub {
+    my $case = $trial->choose('loan of relations');
+    my %shim = (calls => [qw(write sync)], path => '/data/PG_VERSION$', errno => 'ENOSPC');
+    my $last_call = @{ $trial->run(@{ $case->{command} }, { shim => \%shim })->{calls} };
+    $trial->choose('loan of relations');
+    my $result = $trial->run(@{ $case->{command} }, { shim => { %shim, fail_at => $last_call } });
+    exits($result, 0);
+    like(
+        join(q{ }, map { $_->{hit} ? "failed-$_->{kind}" : $_->{kind} } @{ $result->{calls} }),
+        qr/failed-sync .*write sync\z/,
+        'the version is written and synced again'
+    );
+};
+
 # The last write to pg_control is that of the shutdown checkpoint.
 sub with_slow_shutdown {
     my ($name, $seconds, @command) = @_;
