@@ -112,7 +112,9 @@ sub kill_with_deferred_wal {
     $tight->remove_spare_segments;
     my %options =
       (start => $tight->state, shim => { quota => { $data => tree_bytes($data) + 700_000 } });
-    my @calls = map { "$_->{kind} $_->{path}" }
+
+    # The short records that mark the run's start come first in any case.
+    my @calls = map { "$_->{kind} $_->{path}" } grep { $_->{kind} ne 'write' || $_->{length} > 1024 }
       @{ $tight->run(@vacuum, { shim => $options{shim} })->{calls} };
     like((grep { m{^truncate .*/base/|^write .*/pg_wal/} } @calls)[0],
         qr/^truncate/, 'the WAL is deferred');
