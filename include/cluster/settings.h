@@ -38,8 +38,11 @@ MUST_USE Status settings_load(const char *data_directory, const char *config_fil
                               Settings **settings, Status *problem);
 void settings_free(Settings *settings);
 
-/* Refuses a configuration that is past a limit. For commands that begin a change to the cluster. */
-MUST_USE Status settings_require_within_limits(const Settings *settings);
+/*
+ * Refuses a configuration that is past a limit, or whose reading met is_system_fault(). For
+ * commands that begin a change to the cluster.
+ */
+MUST_USE Status settings_require_usable(const Settings *settings);
 
 /*
  * Each getter stores a value whatever it returns: the setting's if it has a valid one, even from a

@@ -99,6 +99,15 @@ void error_free(Status status);
 /* ENOSPC or EDQUOT. */
 bool error_is_disk_full(Status status);
 
+/*
+ * Whether a call has failed because of the disk, the network or this process. Such an errno tells
+ * nothing about the path, so a look-up that gets it has no answer.
+ */
+bool is_system_fault(int os_error);
+
+/* Returns such an error, and a lack of memory. Frees any other, and returns OK. */
+Status error_keep_system_fault(Status status);
+
 /* Whether the trouble lies in what was being read, so that work on other things can go on. */
 bool error_is_local(Status status);
 

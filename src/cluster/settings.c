@@ -26,6 +26,7 @@ struct Settings
     bool incomplete;
     size_t certain_from; /* nothing unread could override this entry or a later one */
     Status excess;       /* the first limit that was passed, or OK */
+    Status fault;        /* the first error that is_system_fault(), or OK */
     Arena arena;
 };
 
@@ -43,6 +44,8 @@ note_problem(Loader *loader, Status status)
 {
     if (status == OK || status->kind == ERR_NO_MEMORY)
         return status;
+    if (is_system_fault(status->os_error) && loader->settings->fault == OK)
+        loader->settings->fault = error_copy(status);
     loader->problem = first_error(loader->problem, status);
     loader->settings->incomplete = true;
     loader->settings->certain_from = loader->settings->entries.count;
@@ -244,6 +247,7 @@ static void
 release(Settings *settings)
 {
     error_free(settings->excess);
+    error_free(settings->fault);
     vec_free(&settings->entries);
     arena_free(&settings->arena);
 }
@@ -278,18 +282,23 @@ settings_free(Settings *settings)
 }
 
 Status
-settings_require_within_limits(const Settings *settings)
+settings_require_usable(const Settings *settings)
 {
+    static const char *const why =
+        "What was not read may name a supervisor, or ask for rows or WAL to be kept.";
+
+    if (settings->fault != OK)
+        return with_hint(with_detail(error_copy(settings->fault), "%s", why),
+                         "Remove the cause, or restore the file, and try again.");
     if (settings->excess == OK)
         return OK;
     if (settings->excess->kind == ERR_NO_MEMORY)
         return fail_no_memory();
-    return with_hint(
-        with_detail(
-            fail(ERR_REFUSED, "the configuration is past a limit: %s", settings->excess->message),
-            "What was not read may name a supervisor, or ask for rows or WAL to be kept."),
-        "Bring it within %d MB, %d files and %d levels of includes.",
-        SETTINGS_MAX_BYTES / (1024 * 1024), SETTINGS_MAX_FILES, SETTINGS_MAX_DEPTH);
+    return with_hint(with_detail(fail(ERR_REFUSED, "the configuration is past a limit: %s",
+                                      settings->excess->message),
+                                 "%s", why),
+                     "Bring it within %d MB, %d files and %d levels of includes.",
+                     SETTINGS_MAX_BYTES / (1024 * 1024), SETTINGS_MAX_FILES, SETTINGS_MAX_DEPTH);
 }
 
 SettingState

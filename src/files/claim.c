@@ -58,7 +58,7 @@ begin_listing(const Cluster *cluster, const char *directory, Listing *listing)
 }
 
 /* The path only makes a refusal firmer, so a claim counts without it too. */
-static void
+static Status
 read_holder(int directory, const char *name, PathText *holder)
 {
     Bytes bytes = {0};
@@ -67,22 +67,29 @@ read_holder(int directory, const char *name, PathText *holder)
     snprintf(holder->text, sizeof(holder->text), "%s",
              status == OK ? (const char *) bytes.items : "");
     vec_free(&bytes);
-    error_free(status);
+    return error_keep_system_fault(status);
 }
 
 /* An empty directory in the place of one that was removed may well have got its inode. */
-static bool
-is_still_there(const Listing *listing, const char *name, const char *holder)
+static Status
+judge_holder(const Listing *listing, const char *name, Claim *claim)
 {
+    const char *holder = claim->holder.text;
     char expected[sizeof(listing->ours)];
     char control[PATH_MAX + sizeof(CONTROL_PATH)];
     struct stat info;
 
-    if (holder[0] != '/' || stat(holder, &info) != 0)
-        return false;
-    name_claim(listing, &info, expected, sizeof(expected));
+    claim->kind = CLAIM_DOUBTFUL;
+    if (holder[0] != '/')
+        return OK;
     snprintf(control, sizeof(control), "%s/" CONTROL_PATH, holder);
-    return strcmp(expected, name) == 0 && access(control, F_OK) == 0;
+    if (stat(holder, &info) != 0 || access(control, F_OK) != 0)
+        return is_system_fault(errno) ? fail_errno(ERR_READ, "could not stat file \"%s\"", control)
+                                      : OK;
+    name_claim(listing, &info, expected, sizeof(expected));
+    if (strcmp(expected, name) == 0)
+        claim->kind = CLAIM_FOREIGN;
+    return OK;
 }
 
 static Status
@@ -97,9 +104,8 @@ judge_entry(void *context, int directory, const char *name)
         found.kind = CLAIM_OURS;
     else if (strncmp(name, listing->place, strlen(listing->place)) == 0)
     {
-        read_holder(directory, name, &found.holder);
-        found.kind =
-            is_still_there(listing, name, found.holder.text) ? CLAIM_FOREIGN : CLAIM_DOUBTFUL;
+        TRY(read_holder(directory, name, &found.holder));
+        TRY(judge_holder(listing, name, &found));
     }
     if (found.kind > listing->claim->kind)
         *listing->claim = found;

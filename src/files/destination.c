@@ -1,4 +1,5 @@
 /* Checks that a directory lies outside the cluster, and that there is room to overwrite in it. */
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -60,7 +61,7 @@ typedef struct Place
     bool inside;
 } Place;
 
-static void
+static Status
 compare_with(Place *place, const char *directory, const char *name)
 {
     char path[PATH_MAX];
@@ -68,20 +69,22 @@ compare_with(Place *place, const char *directory, const char *name)
 
     snprintf(path, sizeof(path), "%s/%s/%s", place->cluster->path, directory, name);
     if (!realpath(path, real))
-        return;
+        return is_system_fault(errno)
+                   ? fail_errno(ERR_READ, "could not resolve directory \"%s\"", path)
+                   : OK;
 
     size_t length = strlen(real);
     if (strncmp(place->path, real, length) == 0 &&
         (place->path[length] == '\0' || place->path[length] == '/'))
         place->inside = true;
+    return OK;
 }
 
 static Status
 compare_with_tablespace(void *context, int directory, const char *name)
 {
     (void) directory;
-    compare_with(context, "pg_tblspc", name);
-    return OK;
+    return compare_with(context, "pg_tblspc", name);
 }
 
 Status
@@ -91,10 +94,10 @@ destination_require_outside(const Cluster *cluster, const char *directory, const
 
     if (!realpath(directory, place.path))
         return fail_errno(ERR_USAGE, "could not resolve directory \"%s\"", directory);
-    compare_with(&place, ".", ".");
-    compare_with(&place, ".", "pg_wal");
-    error_free(
-        directory_each(cluster->storage.directory, "pg_tblspc", compare_with_tablespace, &place));
+    TRY(compare_with(&place, ".", "."));
+    TRY(compare_with(&place, ".", "pg_wal"));
+    TRY(error_keep_system_fault(
+        directory_each(cluster->storage.directory, "pg_tblspc", compare_with_tablespace, &place)));
     if (!place.inside)
         return OK;
     return with_hint(

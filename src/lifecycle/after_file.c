@@ -105,6 +105,8 @@ require_writable(const Cluster *cluster, const char *path, bool dry_run)
     struct stat info;
     bool exists = lstat(path, &info) == 0;
 
+    if (!exists && is_system_fault(errno))
+        return cannot_write(path);
     if (exists && (!S_ISREG(info.st_mode) || info.st_nlink > 1))
         return with_hint(
             fail(ERR_USAGE, "the after-script \"%s\" %s", path,
@@ -209,7 +211,12 @@ sync_directory_of(bool no_sync, const char *path)
     int fd = open(directory.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     /* A directory that may be written need not be readable. */
-    Status status = fd < 0 ? OK : sync_unless(no_sync, fd, directory.text);
+    if (fd < 0)
+        return is_system_fault(errno)
+                   ? fail_errno(ERR_WRITE, "could not open directory \"%s\"", directory.text)
+                   : OK;
+
+    Status status = sync_unless(no_sync, fd, directory.text);
     file_close(fd);
     return status;
 }

@@ -58,6 +58,14 @@ typedef struct Probe
     OpenFile *found;
 } Probe;
 
+static void
+note_failure(OpenFile *found, Status status)
+{
+    if (status != OK && is_system_fault(status->os_error))
+        found->fault = status->os_error;
+    error_free(status);
+}
+
 static Status probe_entry(void *context, int directory, const char *name);
 
 static void
@@ -67,7 +75,7 @@ probe_below(const Probe *probe, int directory, const char *name)
     Probe below = {path, probe->depth - 1, probe->openers, probe->found};
 
     snprintf(path, sizeof(path), "%s/%s", probe->directory, name);
-    error_free(directory_each(directory, name, probe_entry, &below));
+    note_failure(probe->found, directory_each(directory, name, probe_entry, &below));
 }
 
 /*
@@ -87,7 +95,7 @@ probe_entry(void *context, int directory, const char *name)
     Status status = file_open(directory, name, &fd, NULL);
     if (status != OK)
     {
-        error_free(status);
+        note_failure(found, status);
         if (probe->depth > 0)
             probe_below(probe, directory, name);
         return OK;
@@ -114,7 +122,7 @@ lease_find_open_file(const Cluster *cluster, const char *directory, unsigned dep
 
     Status status = directory_each(cluster->storage.directory, directory, probe_entry, &probe);
     found->would_show &= status == OK;
-    error_free(status);
+    note_failure(found, status);
 }
 
 void

@@ -15,6 +15,7 @@ typedef enum Openers
 typedef struct OpenFile
 {
     bool would_show;     /* the probe works on that file system */
+    int fault;           /* the errno, if is_system_fault() has kept a file from being tried */
     char path[PATH_MAX]; /* of a file that is open, or empty */
 } OpenFile;
 

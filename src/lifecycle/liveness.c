@@ -266,6 +266,10 @@ probe_writers(const Cluster *cluster, const char *directory, LivenessReport *rep
     lease_find_open_file(cluster, directory, 0, WRITERS, &file);
     if (file.path[0])
         conclude(report, SERVER_RUNNING, "Another process has \"%s\" open for writing.", file.path);
+    if (file.fault != 0)
+        conclude(report, SERVER_UNKNOWN,
+                 "Whether a process has a file in \"%s\" open is not known: %s.", directory,
+                 strerror(file.fault));
     return file.would_show;
 }
 

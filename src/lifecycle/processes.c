@@ -71,7 +71,9 @@ note_neighbour(Search *search, int proc, const char *name, const struct stat *pl
             return OK;
     snprintf(path, sizeof(path), "%s/cwd/" CONTROL_PATH, name);
     if (faccessat(proc, path, F_OK, 0) != 0)
-        return OK;
+        return is_system_fault(errno)
+                   ? fail_errno(ERR_READ, "could not stat file \"/proc/%s\"", path)
+                   : OK;
     TRY(vec_push(&search->their_directories, *place));
     return vec_push(search->neighbours, (pid_t) strtol(name, NULL, 10));
 }
@@ -99,7 +101,7 @@ look_at(void *context, int proc, const char *name)
     }
     text[status == OK ? got : 0] = '\0';
     search->result.complete &= status == OK || has_gone(status->os_error);
-    error_free(status);
+    TRY(error_keep_system_fault(status));
     if (last_number(text, "\nUid:") != search->cluster->owner || !could_be_server(search, text))
         return OK;
 
@@ -147,10 +149,7 @@ processes_find_neighbours(const Cluster *cluster, Pids *neighbours)
 
     Status status = directory_each(AT_FDCWD, "/proc", look_at, &search);
     vec_free(&search.their_directories);
-    if (status != OK && status->kind == ERR_NO_MEMORY)
-        return status;
 
     /* Without /proc, none can be seen. */
-    error_free(status);
-    return OK;
+    return error_keep_system_fault(status);
 }

@@ -22,35 +22,54 @@ typedef struct Check
 {
     const Cluster *cluster;
     const char *elsewhere; /* where the server last ran, unless that was here or is not known */
+    int look_errno;        /* of a look-up that had no answer; or 0 */
     bool is_unstarted_copy;
     bool asks_for_openers;
     bool knows_neighbours; /* they are looked for at the first link that leads outside */
     Pids neighbours;
 } Check;
 
+/* Whether errno says that a path leads to nothing that this user could harm. */
 static bool
-is_data_directory(const Cluster *cluster, const char *path)
+leads_nowhere(void)
+{
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES;
+}
+
+/* Takes the result of a look-up, and returns whether that has found something. */
+static bool
+finds(Check *check, int result)
+{
+    if (result != 0 && is_system_fault(errno))
+        check->look_errno = errno;
+    return result == 0;
+}
+
+static bool
+is_data_directory(Check *check, const char *path)
 {
     struct stat ours;
     struct stat theirs;
 
-    return fstat(cluster->storage.directory, &ours) == 0 && stat(path, &theirs) == 0 &&
-           ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+    return finds(check, fstat(check->cluster->storage.directory, &ours)) &&
+           finds(check, stat(path, &theirs)) && ours.st_dev == theirs.st_dev &&
+           ours.st_ino == theirs.st_ino;
 }
 
 static bool
-has_control_file(const char *directory)
+has_control_file(Check *check, const char *directory)
 {
     char path[PATH_MAX];
 
     return snprintf(path, sizeof(path), "%s/" CONTROL_PATH, directory) < (int) sizeof(path) &&
-           access(path, F_OK) == 0;
+           finds(check, access(path, F_OK));
 }
 
 /* Where the server was started from is not recorded, so each directory above this one is tried. */
 static bool
-relative_path_leads_elsewhere(const Cluster *cluster, const char *named)
+relative_path_leads_elsewhere(Check *check, const char *named)
 {
+    const Cluster *cluster = check->cluster;
     bool found_other = false;
 
     for (const char *end = cluster->path; end; end = *end ? strchrnul(end + 1, '/') : NULL)
@@ -60,36 +79,37 @@ relative_path_leads_elsewhere(const Cluster *cluster, const char *named)
         if (snprintf(path, sizeof(path), "%.*s/%s", (int) (end - cluster->path), cluster->path,
                      named) >= (int) sizeof(path))
             continue;
-        if (is_data_directory(cluster, path))
+        if (is_data_directory(check, path))
             return false;
-        found_other |= has_control_file(path);
+        found_other |= has_control_file(check, path);
     }
     return found_other;
 }
 
 /* As SelectConfigFiles() reads the command line. A start by PGDATA alone leaves no trace. */
 static const char *
-last_started_elsewhere(const Cluster *cluster)
+last_started_elsewhere(Check *check)
 {
+    const Cluster *cluster = check->cluster;
     const char *named, *configured, *config_file;
 
     settings_text(cluster->settings, CONFIG_DIRECTORY_OPTION, NULL, &named);
     settings_text(cluster->settings, "data_directory", NULL, &configured);
     settings_text(cluster->settings, "config_file", "", &config_file);
 
-    if (configured && configured[0] == '/' && !is_data_directory(cluster, configured))
+    if (configured && configured[0] == '/' && !is_data_directory(check, configured))
         return configured;
     if (!named)
-        return config_file[0] == '/' && access(config_file, F_OK) == 0 &&
+        return config_file[0] == '/' && finds(check, access(config_file, F_OK)) &&
                        strcmp(config_file, cluster->config_file) != 0 && !configured
                    ? config_file
                    : NULL;
     if (named[0] != '/')
-        return relative_path_leads_elsewhere(cluster, named) ? named : NULL;
+        return relative_path_leads_elsewhere(check, named) ? named : NULL;
 
     bool holds_only_configuration =
-        configured && access(named, F_OK) == 0 && !has_control_file(named);
-    return holds_only_configuration || is_data_directory(cluster, named) ? NULL : named;
+        configured && finds(check, access(named, F_OK)) && !has_control_file(check, named);
+    return holds_only_configuration || is_data_directory(check, named) ? NULL : named;
 }
 
 /*
@@ -98,24 +118,25 @@ last_started_elsewhere(const Cluster *cluster)
  * path. A change of owner or mode, or a rename, does not count.
  */
 static bool
-is_unstarted_copy(const Cluster *cluster)
+is_unstarted_copy(Check *check)
 {
 #ifdef STATX_BTIME
+    const Cluster *cluster = check->cluster;
     const char *named, *configured;
     struct statx info;
 
     settings_text(cluster->settings, CONFIG_DIRECTORY_OPTION, "", &named);
     settings_text(cluster->settings, "data_directory", "", &configured);
     if (named[0] == '/' || configured[0] == '/' ||
-        statx(cluster->storage.directory, "postmaster.opts", 0, STATX_BTIME | STATX_MTIME, &info) !=
-            0 ||
+        !finds(check, statx(cluster->storage.directory, "postmaster.opts", 0,
+                            STATX_BTIME | STATX_MTIME, &info)) ||
         !(info.stx_mask & STATX_BTIME))
         return false;
     return info.stx_btime.tv_sec != info.stx_mtime.tv_sec
                ? info.stx_btime.tv_sec > info.stx_mtime.tv_sec
                : info.stx_btime.tv_nsec > info.stx_mtime.tv_nsec;
 #else
-    (void) cluster;
+    (void) check;
     return false;
 #endif
 }
@@ -136,9 +157,7 @@ follow(const Cluster *cluster, const char *link, char target[PATH_MAX])
         return OK;
     snprintf(path, sizeof(path), "%s/%.*s", cluster->path, 2 * NAME_MAX, link);
     if (!realpath(cluster->path, inside) || !realpath(path, real))
-        return errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES
-                   ? OK
-                   : fail_errno(ERR_READ, "could not resolve link \"%s\"", link);
+        return leads_nowhere() ? OK : fail_errno(ERR_READ, "could not resolve link \"%s\"", link);
 
     size_t length = strlen(inside);
     if (strncmp(real, inside, length) != 0 || (real[length] != '/' && real[length] != '\0'))
@@ -148,7 +167,7 @@ follow(const Cluster *cluster, const char *link, char target[PATH_MAX])
 
 /* "used" starts with "link". An absolute link of a server in a container starts at its own root. */
 static bool
-neighbour_uses(pid_t pid, const char *link, const char *used, const struct stat *ours)
+neighbour_uses(Check *check, pid_t pid, const char *link, const char *used, const struct stat *ours)
 {
     char path[2 * PATH_MAX];
     char target[PATH_MAX];
@@ -162,7 +181,7 @@ neighbour_uses(pid_t pid, const char *link, const char *used, const struct stat 
                  used + strlen(link));
     else
         snprintf(path, sizeof(path), "/proc/%d/cwd/%s", (int) pid, used);
-    return stat(path, &theirs) == 0 && theirs.st_dev == ours->st_dev &&
+    return finds(check, stat(path, &theirs)) && theirs.st_dev == ours->st_dev &&
            theirs.st_ino == ours->st_ino;
 }
 
@@ -188,7 +207,7 @@ check_neighbours(Check *check, const char *link, const char *used, const char *t
         char path[64];
         char directory[PATH_MAX];
 
-        if (!neighbour_uses(*pid, link, used, ours))
+        if (!neighbour_uses(check, *pid, link, used, ours))
             continue;
         snprintf(path, sizeof(path), "/proc/%d/cwd", (int) *pid);
 
@@ -199,6 +218,16 @@ check_neighbours(Check *check, const char *link, const char *used, const char *t
                            target, (int) Max(length, 0), directory, (int) *pid);
     }
     return OK;
+}
+
+static Status
+require_answers(const Check *check, const char *link)
+{
+    if (check->look_errno == 0)
+        return OK;
+    errno = check->look_errno;
+    return fail_errno(
+        ERR_READ, "could not find out whether link \"%s\" leads to another cluster's files", link);
 }
 
 /* "used" is the file, or the directory behind the link in which this cluster has its files. */
@@ -212,12 +241,13 @@ check_link(Check *check, const char *link, const char *used)
     TRY(follow(check->cluster, link, target));
     if (!target[0])
         return OK;
+    TRY(require_answers(check, link));
     if (check->elsewhere)
         return with_detail(refusal(link),
                            "The link leads to \"%s\", and the server was last started with \"%s\", "
                            "not in this directory.",
                            target, check->elsewhere);
-    if (fstatat(check->cluster->storage.directory, used, &info, 0) == 0)
+    if (finds(check, fstatat(check->cluster->storage.directory, used, &info, 0)))
     {
         if (check->asks_for_openers && S_ISDIR(info.st_mode))
             lease_find_open_file(check->cluster, used, 1, READERS_AND_WRITERS, &file);
@@ -227,8 +257,10 @@ check_link(Check *check, const char *link, const char *used)
             return with_detail(refusal(link),
                                "The link leads to \"%s\", and another process has \"%s\" open.",
                                target, file.path);
+        check->look_errno = file.fault;
         TRY(check_neighbours(check, link, used, target, &info));
     }
+    TRY(require_answers(check, link));
     if (!check->is_unstarted_copy)
         return OK;
     return with_detail(refusal(link),
@@ -295,9 +327,8 @@ check_below(Check *check, const char *directory, Contents contents)
 
     int count = scandir(path, &entries, may_be_or_hold_link, NULL);
     if (count < 0)
-        return errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ELOOP
-                   ? OK
-                   : fail_errno(ERR_READ, "could not read directory \"%s\"", directory);
+        return leads_nowhere() ? OK
+                               : fail_errno(ERR_READ, "could not read directory \"%s\"", directory);
     for (int i = 0; i < count; i++)
     {
         if (status == OK)
@@ -337,9 +368,11 @@ check_all(Check *check)
 static Check
 check_by_last_start(const Cluster *cluster)
 {
-    return (Check){.cluster = cluster,
-                   .elsewhere = last_started_elsewhere(cluster),
-                   .is_unstarted_copy = is_unstarted_copy(cluster)};
+    Check check = {.cluster = cluster};
+
+    check.is_unstarted_copy = is_unstarted_copy(&check);
+    check.elsewhere = last_started_elsewhere(&check);
+    return check;
 }
 
 Status
@@ -350,7 +383,7 @@ shared_links_check(const Cluster *cluster, const LivenessReport *found)
     /* A run that began in this very directory was asked then. A copy of it is asked again. */
     if (!cluster->fenced || !found->run_directory[0])
         check = check_by_last_start(cluster);
-    else if (!is_data_directory(cluster, found->run_directory))
+    else if (!is_data_directory(&check, found->run_directory))
         check.elsewhere = found->run_directory;
     check.asks_for_openers = true;
 

@@ -48,10 +48,9 @@ typedef struct Watch
 } Watch;
 
 static _Noreturn void
-become_server(const SingleUser *server, int output, pid_t parent)
+become_server(const SingleUser *server, int input, int output, pid_t parent)
 {
     struct sigaction usual = {.sa_handler = SIG_DFL};
-    int input = open(server->input, O_RDONLY | O_CLOEXEC);
 
     /* A core file would take the space that was just freed. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
@@ -60,9 +59,9 @@ become_server(const SingleUser *server, int output, pid_t parent)
 
     /* In a session of its own, it gets no signal that was meant for this program's group. */
     if (setsid() >= 0 && prctl(PR_SET_PDEATHSIG, server->may_be_killed ? SIGKILL : SIGTERM) == 0 &&
-        getppid() == parent && input >= 0 && dup2(input, STDIN_FILENO) >= 0 &&
-        dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 &&
-        chdir(server->directory) == 0 && fcntl(server->lock, F_SETFD, 0) == 0)
+        getppid() == parent && dup2(input, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0 &&
+        dup2(output, STDERR_FILENO) >= 0 && chdir(server->directory) == 0 &&
+        fcntl(server->lock, F_SETFD, 0) == 0)
         execv(server->arguments[0], (char *const *) server->arguments);
     _exit(NOT_EXECUTED);
 }
@@ -256,16 +255,27 @@ single_user_run(const SingleUser *server, SingleUserEnd *end)
     Assert(program && server->lock >= 0);
     *end = (SingleUserEnd){0};
     TRY(monitor_check(server->monitor));
+
+    /* The child could not say why this fails. */
+    int input = open(server->input, O_RDONLY | O_CLOEXEC);
+    if (input < 0)
+        return fail_errno(ERR_READ, "could not open file \"%s\"", server->input);
     if (pipe2(ends, O_CLOEXEC) != 0)
-        return fail_errno(ERR_WRITE, "could not create a pipe");
+    {
+        Status error = fail_errno(ERR_WRITE, "could not create a pipe");
+
+        close(input);
+        return error;
+    }
 
     /* If it was inherited as ignored, there would be no exit status to wait for. */
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     watch.pid = fork();
     if (watch.pid == 0)
-        become_server(server, ends[1], parent);
+        become_server(server, input, ends[1], parent);
 
     Status status = watch.pid < 0 ? fail_errno(ERR_WRITE, "could not start \"%s\"", program) : OK;
+    close(input);
     close(ends[1]);
     if (status == OK)
         watch_until_end(&watch, ends[0]);

@@ -64,17 +64,16 @@ static Status
 check_origins(const StartupCheck *check)
 {
     Bytes file = {0};
-
-    if (startup_lacks(check, ORIGINS_PATH))
-        return OK;
-
     Status error = file_read_whole(check->cluster->storage.directory, ORIGINS_PATH, ORIGINS_LIMIT,
                                    &file, NULL);
     if (error == OK && !origins_are_whole(&file))
         error = fail(ERR_DAMAGE, "file \"%s\" is cut off or damaged", ORIGINS_PATH);
     vec_free(&file);
-    if (error == OK)
+    if (error == OK || error_is_missing(error))
+    {
+        error_free(error);
         return OK;
+    }
 
     const char *word = startup_shell_path(check, ORIGINS_PATH);
     if (startup_has_no_origins(check))

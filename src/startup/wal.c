@@ -171,20 +171,26 @@ check_texts(const StartupCheck *check, Bytes *text)
 {
     int top = check->cluster->storage.directory;
     char history[WAL_PATH_SIZE];
-    Status status;
+    Status status = file_read_whole(top, LABEL_PATH, TEXT_LIMIT, text, NULL);
 
-    if (startup_lacks(check, LABEL_PATH))
+    if (error_is_missing(status))
+    {
+        error_free(status);
         TRY(check_replay(check));
-    else if ((status = file_read_whole(top, LABEL_PATH, TEXT_LIMIT, text, NULL)) != OK)
+    }
+    else if (status != OK)
         TRY(startup_report(check, STOPS_RECOVERY, "backup_label", LABEL_PATH, status));
     else
         TRY(check_label(check, (const char *) text->items));
 
     snprintf(history, sizeof(history), WAL_DIRECTORY "/%08X.history",
              check->cluster->control.checkpoint.timeline);
-    if (startup_lacks(check, history))
-        return OK;
     status = file_read_whole(top, history, TEXT_LIMIT, text, NULL);
+    if (error_is_missing(status))
+    {
+        error_free(status);
+        return OK;
+    }
     return status == OK
                ? check_history(check, history, (const char *) text->items)
                : startup_report(check, STOPS_RECOVERY, "timeline_history", history, status);
@@ -194,7 +200,13 @@ check_texts(const StartupCheck *check, Bytes *text)
 static Status
 check_signals(const StartupCheck *check)
 {
-    if (!startup_lacks(check, "recovery.conf"))
+    bool exists;
+    Status status = file_exists(check->cluster->storage.directory, "recovery.conf", &exists);
+
+    if (status != OK)
+        TRY(startup_report(check, STOPS_RECOVERY, "recovery_conf", "recovery.conf",
+                           with_hint(status, "Remove the cause, and try again.")));
+    if (exists && !startup_lacks(check, "recovery.conf"))
         TRY(startup_report(
             check, STOPS_RECOVERY, "recovery_conf", "recovery.conf",
             with_hint(fail(ERR_REFUSED, "the server does not start with a file \"recovery.conf\""),

@@ -1,6 +1,7 @@
 /* Finds the large files that are not the cluster's: first in the inventory, then on its volumes. */
 #include "survey/foreign_files.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -84,6 +85,7 @@ consider(Search *search, const char *path, const struct stat *info)
     return OK;
 }
 
+/* In doubt it has one, so that the directory is left alone. */
 static bool
 has_entry(int directory, const char *name, const char *entry)
 {
@@ -91,7 +93,7 @@ has_entry(int directory, const char *name, const char *entry)
     struct stat info;
 
     return snprintf(path, sizeof(path), "%s/%s", name, entry) < (int) sizeof(path) &&
-           fstatat(directory, path, &info, AT_SYMLINK_NOFOLLOW) == 0;
+           (fstatat(directory, path, &info, AT_SYMLINK_NOFOLLOW) == 0 || is_system_fault(errno));
 }
 
 /* A data directory or a copy of one, a tablespace, a WAL directory, or a backup's repository. */
@@ -134,7 +136,9 @@ resolve(const Search *search, const char *prefix, const char *name, const char *
                 arena_printf(search->arena, "%s/%s%s",
                              prefix[0] == '/' ? "" : search->survey->cluster->path, prefix, name)));
     *resolved = NULL;
-    return realpath(path, buffer) ? GOT(*resolved = arena_strdup(search->arena, buffer)) : OK;
+    if (realpath(path, buffer))
+        return GOT(*resolved = arena_strdup(search->arena, buffer));
+    return is_system_fault(errno) ? fail_errno(ERR_READ, "could not resolve \"%s\"", path) : OK;
 }
 
 static Status
@@ -165,7 +169,9 @@ spare_linked(Search *search)
         if (file->role != ROLE_NOT_A_FILE && file->bytes < FOREIGN_LEAST_BYTES)
             continue;
         snprintf(path, sizeof(path), "%s%s", FILE_PATH(file));
-        if (fstatat(cluster->storage.directory, path, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+
+        /* Sparing what is no link does no harm. */
+        if (fstatat(cluster->storage.directory, path, &info, AT_SYMLINK_NOFOLLOW) != 0 ||
             S_ISLNK(info.st_mode))
             TRY(spare(search, directory->prefix, file->name));
     }
@@ -277,5 +283,9 @@ foreign_files_find(const Survey *survey, const Monitor *monitor, Arena *arena, F
     Status status = search_all(&search);
 
     vec_free(&search.spared);
-    return status;
+
+    /* Where it is not known what the cluster's links lead to, no file is named. */
+    if (error_is_local(status))
+        files->count = 0;
+    return error_forgive_local(status);
 }

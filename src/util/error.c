@@ -324,6 +324,23 @@ error_is_disk_full(Status status)
 }
 
 bool
+is_system_fault(int os_error)
+{
+    return os_error == EIO || os_error == EUCLEAN || os_error == EBADMSG || os_error == ESTALE ||
+           os_error == ENOTCONN || os_error == ETIMEDOUT || os_error == EMFILE ||
+           os_error == ENFILE || os_error == ENOMEM;
+}
+
+Status
+error_keep_system_fault(Status status)
+{
+    if (status != OK && (status->kind == ERR_NO_MEMORY || is_system_fault(status->os_error)))
+        return status;
+    error_free(status);
+    return OK;
+}
+
+bool
 error_is_local(Status status)
 {
     return status != OK && (status->kind == ERR_DAMAGE || status->kind == ERR_UNSUPPORTED ||

@@ -283,10 +283,10 @@ sub of_rescue {
     return (%case, $resumed ? (command => $resume, exit => 0, start => $rescue->interrupted) : ());
 }
 
-# These cases make 290,000 calls, most of them in loops over files. So each chain of callers fails once
-# in each case for the failures that a write can have, and for the others in the first case that has it.
+# These cases make 290,000 calls, most of them in loops over files. So each chain of callers fails once:
+# for lack of room in every case, and in the other ways in the first case that has it.
 my %tried;
-sub places_for { my ($failure) = @_; return $failure =~ /^EIO$|EDQUOT|ENOSPC/ ? {} : ($tried{$failure} //= {}) }
+sub places_for { my ($failure) = @_; return $failure =~ /EDQUOT|ENOSPC/ ? {} : ($tried{$failure} //= {}) }
 
 for my $name ($rescue->cases('loan of the WAL', 'move of the WAL', 'recovery')) {
 
@@ -312,6 +312,10 @@ for my $case (
     [ 'recovery',   1, 'reading the fence',   EIO                => read => '/data/PG_VERSION$' ],
     [ 'recovery',   1, 'listing files',       EMFILE             => look => '/pg_xact' ],
     [ 'statements', 0, 'reading the catalog', 'EIO in a look-up' => stat => '/base/[0-9]+/2662$' ],
+    [ 'loan of relations', 0, 'finding its last start', 'EIO in a look-up' => stat => '/data$' ],
+    [ 'recovery',   0, 'seeking recovery.conf', 'EIO in a look-up' => stat => '/recovery.conf$' ],
+    [ 'recovery',   0, 'opening its script',    EMFILE => look => '/pg_reltool.sql$' ],
+    [ 'loan of relations', 0, 'reading the slots', EMFILE => look => '/pg_replslot$' ],
     [ 'target',     0, 'lifting the fence',   EIO => truncate            => '/data/PG_VERSION$' ],
   )
 {

@@ -33,6 +33,7 @@ record_configure(void)
 bool
 record_begin(void)
 {
+    quota_note_change();
     if (log_fd >= 0)
         pthread_mutex_lock(&turn);
     return log_fd >= 0;
@@ -41,6 +42,7 @@ record_begin(void)
 int
 record_end(int result)
 {
+    quota_note_change();
     if (log_fd >= 0)
         pthread_mutex_unlock(&turn);
     return result;
@@ -113,6 +115,7 @@ shim_waitpid(pid_t pid, int *status, int options)
 {
     pid_t ended = REAL(waitpid)(pid, status, options);
 
+    quota_note_change();
     if (ended > 0 && log_fd >= 0 && getenv("SHIM_STOP_AFTER_CHILD"))
         raise(SIGSTOP);
     return ended;

@@ -84,6 +84,9 @@ Quota *quota_of(const Path *path);
 /* Reserves room for a file to grow from "size" towards "end". Returns how far it may. */
 int64_t quota_grow(Quota *quota, int64_t size, int64_t end);
 
+/* Files may have changed. */
+void quota_note_change(void);
+
 int64_t quota_limit(const Quota *quota);
 int64_t quota_free(Quota *quota);
 dev_t quota_device(const Quota *quota);

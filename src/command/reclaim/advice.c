@@ -78,6 +78,17 @@ advise_on_slot(const Survey *survey, const char *name, ReclaimResult *result)
     return RECLAIM_NOTE(result, next_steps, "Slot \"%s\" is given up. %s.", name, whom);
 }
 
+/* After a crash the catalogs may well be torn, so only a failing disk is worth a word. */
+static Status
+warn_of_catalogs(Status error, ReclaimResult *result)
+{
+    return error != OK && is_system_fault(error->os_error)
+               ? RECLAIM_NOTE(result, warnings,
+                              "orphans may be missed, since a catalog cannot be read: %s",
+                              error->message)
+               : OK;
+}
+
 static Status
 warn_of_cluster(const Survey *survey, const char *undo_file, ReclaimResult *result)
 {
@@ -89,6 +100,9 @@ warn_of_cluster(const Survey *survey, const char *undo_file, ReclaimResult *resu
                          unknown->message));
     vec_foreach (problem, &survey->inventory.problems)
         TRY(RECLAIM_NOTE(result, warnings, "%s", *problem));
+    TRY(warn_of_catalogs(survey->catalog_error, result));
+    for (size_t i = 0; survey->catalog && i < survey->catalog->ndatabases; i++)
+        TRY(warn_of_catalogs(survey->catalog->databases[i].error, result));
     vec_foreach (volume, &survey->inventory.volumes)
     {
         if (volume->snapshot_type)

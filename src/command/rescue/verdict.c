@@ -152,6 +152,10 @@ Status
 rescue_verdict(Rescue *r)
 {
     TRY(rescue_look(r, NULL));
+
+    /* What cannot be read is not counted on, and may be why the room seems too little. */
+    vec_foreach (problem, &r->run.survey.inventory.problems)
+        TRY(RECLAIM_NOTE(r->run.result, warnings, "%s", *problem));
     TRY(rescue_make_room_for_server(r));
 
     /* A lack of room for a mend is told of as the lack of room that it is. */

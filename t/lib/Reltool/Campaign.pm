@@ -66,7 +66,7 @@ sub no_flaws {
     my ($flaws, $name) = @_;
     local $Test::Builder::Level = $Test::Builder::Level + 1;    ## no critic (ProhibitPackageVars)
     return 1 if Test::More::is(scalar @{$flaws}, 0, $name);
-    Test::More::diag(substr $_, 0, 600) for grep { defined } @{$flaws}[ 0 .. 5 ];
+    Test::More::diag(substr $_, 0, 2000) for grep { defined } @{$flaws}[ 0 .. 19 ];
     return 0;
 }
 
