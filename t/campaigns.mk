@@ -7,7 +7,7 @@ REVISION ?= 8e92364
 
 .PHONY: kills power-cuts failing-calls old-release
 
-.build/shim.so: t/shim/place.h t/shim/record.c t/shim/space.c t/shim/steady.c
+.build/shim.so: t/shim/place.h t/shim/probes.c t/shim/record.c t/shim/space.c t/shim/steady.c
 
 .build/starve.so: t/preload/starve.c t/shim/shim.h t/shim/place.h
 	@mkdir -p $(@D)

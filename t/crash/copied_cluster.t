@@ -7,6 +7,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Reltool::Campaign qw(no_flaws);
+use Reltool::Doubt    qw(holds_in_doubt);
 use Reltool::System   qw(copy_tree remove_tree);
 use Reltool::Test;
 use Reltool::Trial::Rescue;
@@ -97,6 +98,12 @@ subtest 'a move that was emptying the old place' => sub {
         qr{another cluster's WAL.*run in "\Q$root\E/data"}s,
         "$_ names the original"
     ) for qw(resume rescue);
+    holds_in_doubt(
+        'it stays refused',
+        'pg_reltool[.]claim|^' . $cluster->datadir,
+        sub { $trial->run('resume', $VOUCH, { data => $copy->datadir, shim => $_[0] }) },
+        sub { $_[0]{exit} == 1 }
+    );
 
     copy_tree("$root/elsewhere/new/wal", $copy->dir . '/wal');
     go_on_with_original();

@@ -7,6 +7,7 @@ use warnings;
 use File::Basename qw(dirname);
 use FindBin;
 use lib "$FindBin::Bin/../lib";
+use Reltool::Doubt    qw(holds_in_doubt);
 use Reltool::FullDisk qw(small_cluster burn_wal segments rows);
 use Reltool::Test;
 use Reltool::Volume qw(need_volumes);
@@ -200,7 +201,7 @@ subtest q{large files that are not the cluster's} => sub {
     my $volume  = Reltool::Volume->new(megabytes => 80);
     my $top     = $volume->dir;
     $cluster->move_to($volume);
-    make_dir("$top/$_") for qw(dumps neighbour neighbour/base space space/PG_16_1 archive);
+    make_dir("$top/$_") for qw(dumps neighbour neighbour/base space space/PG_16_1 archive repository);
     my %megabytes = (
         $cluster->path('core.123')    => 4,
         "$top/dumps/it's \$(big).sql" => 3,
@@ -209,7 +210,7 @@ subtest q{large files that are not the cluster's} => sub {
     write_file($_,        'x' x ($megabytes{$_} * $MEGABYTE)) for keys %megabytes;
     write_file("$top/$_", 'x' x $MEGABYTE)
       for
-      qw(neighbour/PG_VERSION neighbour/base/1 space/PG_16_1/1 linked archive/000000010000000000000001);
+      qw(neighbour/PG_VERSION neighbour/base/1 space/PG_16_1/1 repository/backup.info linked archive/000000010000000000000001);
     write_file($cluster->path('global/ptrack.map'), 'x' x $MEGABYTE);
     symlink "$top/linked", $cluster->path('extension.data') or BAIL_OUT("symlink: $!");
 
@@ -229,6 +230,12 @@ subtest q{large files that are not the cluster's} => sub {
         $cluster->reltool('inspect')->{stdout},
         qr/free inodes.*mv -i /s,
         'the overview has the command'
+    );
+    holds_in_doubt(
+        'neither a backup nor what a link leads to is named',
+        'backup[.]info|extension[.]data',
+        sub { $cluster->reltool(qw(inspect -j1), { shim => $_[0] }) },
+        sub { $_[0]{stdout} !~ m{\Q$top\E/(?:repository|linked)} }
     );
     my $other = scratch_dir('other');
     exits(paste($_->{command}, $other), 0, 'which moves the file') for @files;

@@ -33,7 +33,7 @@ fails_on_fd(const char *kind, int fd, int64_t offset, int64_t length)
     return fault_check(kind, &path, offset, length) == VERDICT_FAIL;
 }
 
-static bool
+bool
 fails_on_name(const char *kind, int dir_fd, const char *name)
 {
     Path path;
@@ -453,7 +453,7 @@ shim_mkdirat(int dir_fd, const char *name, mode_t mode)
 
     if (fails_on_name("mkdir", dir_fd, name))
         return -1;
-    if (quota && faccessat(dir_fd, name, F_OK, 0) != 0 && quota_free(quota) == 0)
+    if (quota && REAL(faccessat)(dir_fd, name, F_OK, 0) != 0 && quota_free(quota) == 0)
         return fail_with(ENOSPC);
 
     bool records = record_begin();
@@ -503,7 +503,7 @@ open_with(int dir_fd, const char *name, int flags, va_list rest)
         return REAL(openat)(dir_fd, name, flags, mode);
 
     bool records = record_begin();
-    bool is_new = records && faccessat(dir_fd, name, F_OK, 0) != 0;
+    bool is_new = records && REAL(faccessat)(dir_fd, name, F_OK, 0) != 0;
     int fd = REAL(openat)(dir_fd, name, flags, mode);
     if (records && fd >= 0 && (is_new || flags & O_TRUNC))
         record_on_fd(is_new ? "create" : "truncate", fd, 0, 0);

@@ -73,6 +73,9 @@ bool fault_watches(const char *kind);
 Verdict fault_check(const char *kind, const Path *path, int64_t offset, int64_t length);
 void fault_die(void);
 
+/* Counts a call on a name, if its kind is watched. Sets errno if it is to fail. */
+bool fails_on_name(const char *kind, int dir_fd, const char *name);
+
 /* A directory tree that acts as a file system of its own. */
 typedef struct Quota Quota;
 

@@ -4,8 +4,8 @@ package Reltool::Shim;
 #
 #   calls      the kinds that are counted and logged; by default write, sync, truncate, allocate,
 #              rename and unlink. Also: open (for writing), close (after writing), mkdir, symlink,
-#              read, look (an open for reading), stat, list (each entry of a directory), and hint (a
-#              sync_file_range that does not wait)
+#              read, look (an open for reading), stat, list (each entry of a directory), probe
+#              (access, realpath and statx), and hint (a sync_file_range that does not wait)
 #   path       count only calls on paths that match this extended regular expression
 #   kill_at    SIGKILL just before the nth call
 #   tear_at    the same, but a write gets the first half of its sectors through
@@ -45,7 +45,7 @@ our @EXPORT_OK = qw(shim_environment shim_calls tree_bytes);
 my $QUOTA_BLOCK = 4096;
 my @CHANGES     = qw(write sync truncate allocate rename unlink);
 my @ACTIONS     = qw(kill tear fail short signal sleep);
-my %KNOWN_KIND  = map { $_ => 1 } @CHANGES, qw(open close mkdir symlink read look stat list hint);
+my %KNOWN_KIND  = map { $_ => 1 } @CHANGES, qw(open close mkdir symlink read look stat list probe hint);
 my %KNOWN_KEY =
   map { $_ => 1 } qw(calls path errno persist signal quota hide_quota no_sync fs_type program),
   qw(io_size most_free only_hits places steady record stop_after_child seconds),
