@@ -46,6 +46,7 @@ typedef struct Inventory
     VEC(Volume) volumes;        /* the data directory's is first */
     VEC(const char *) problems; /* what could not be read or followed, as phrases */
     size_t nproblems;           /* also those beyond the limit */
+    bool met_system_fault;      /* one of those is_system_fault() */
     bool has_impostors; /* a database's directory holds something other than regular files */
     Arena arena;
 } Inventory;

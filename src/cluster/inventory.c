@@ -100,6 +100,7 @@ inventory_note(Inventory *inventory, Status status)
 
     if (status == OK || !error_is_local(status))
         return status;
+    inventory->met_system_fault |= is_system_fault(status->os_error);
     if (inventory->nproblems++ >= INVENTORY_MAX_PROBLEMS)
     {
         error_free(status);

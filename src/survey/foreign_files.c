@@ -280,7 +280,7 @@ Status
 foreign_files_find(const Survey *survey, const Monitor *monitor, Arena *arena, ForeignFiles *files)
 {
     Search search = {.survey = survey, .monitor = monitor, .arena = arena, .files = files};
-    Status status = search_all(&search);
+    Status status = survey->inventory.met_system_fault ? OK : search_all(&search);
 
     vec_free(&search.spared);
 

@@ -208,7 +208,9 @@ subtest q{large files that are not the cluster's} => sub {
         $cluster->path('server.log')  => 2,
     );
     write_file($_,        'x' x ($megabytes{$_} * $MEGABYTE)) for keys %megabytes;
-    write_file("$top/$_", 'x' x $MEGABYTE)
+
+    # Large enough to be among the five that are named.
+    write_file("$top/$_", 'x' x (2.5 * $MEGABYTE))
       for
       qw(neighbour/PG_VERSION neighbour/base/1 space/PG_16_1/1 repository/backup.info linked archive/000000010000000000000001);
     write_file($cluster->path('global/ptrack.map'), 'x' x $MEGABYTE);
@@ -234,8 +236,8 @@ subtest q{large files that are not the cluster's} => sub {
     holds_in_doubt(
         'neither a backup nor what a link leads to is named',
         'backup[.]info|extension[.]data',
-        sub { $cluster->reltool(qw(inspect -j1), { shim => $_[0] }) },
-        sub { $_[0]{stdout} !~ m{\Q$top\E/(?:repository|linked)} }
+        sub { $cluster->reltool_json(qw(inspect -j1), { shim => $_[0] }) },
+        sub { !grep { $_->{path} =~ m{/(?:repository/|linked$)} } @{ $_[0]{json}{foreign_files} } }
     );
     my $other = scratch_dir('other');
     exits(paste($_->{command}, $other), 0, 'which moves the file') for @files;
