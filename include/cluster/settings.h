@@ -40,9 +40,9 @@ void settings_free(Settings *settings);
 
 /*
  * Refuses a configuration that is past a limit, or whose reading met is_system_fault(). For
- * commands that begin a change to the cluster.
+ * commands that begin a change to the cluster. Such a fault is no reason to keep a fence up.
  */
-MUST_USE Status settings_require_usable(const Settings *settings);
+MUST_USE Status settings_require_usable(const Settings *settings, bool is_fenced);
 
 /*
  * Each getter stores a value whatever it returns: the setting's if it has a valid one, even from a

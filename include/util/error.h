@@ -105,6 +105,8 @@ bool error_is_disk_full(Status status);
  */
 bool is_system_fault(int os_error);
 
+#define SYSTEM_FAULT_HINT "If a file system has failed, repair or unmount it."
+
 /* Returns such an error, and a lack of memory. Frees any other, and returns OK. */
 Status error_keep_system_fault(Status status);
 

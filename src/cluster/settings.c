@@ -282,12 +282,12 @@ settings_free(Settings *settings)
 }
 
 Status
-settings_require_usable(const Settings *settings)
+settings_require_usable(const Settings *settings, bool is_fenced)
 {
     static const char *const why =
         "What was not read may name a supervisor, or ask for rows or WAL to be kept.";
 
-    if (settings->fault != OK)
+    if (settings->fault != OK && !is_fenced)
         return with_hint(with_detail(error_copy(settings->fault), "%s", why),
                          "Remove the cause, or restore the file, and try again.");
     if (settings->excess == OK)

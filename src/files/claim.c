@@ -104,8 +104,16 @@ judge_entry(void *context, int directory, const char *name)
         found.kind = CLAIM_OURS;
     else if (strncmp(name, listing->place, strlen(listing->place)) == 0)
     {
-        TRY(read_holder(directory, name, &found.holder));
-        TRY(judge_holder(listing, name, &found));
+        Status status = read_holder(directory, name, &found.holder);
+
+        if (status == OK)
+            status = judge_holder(listing, name, &found);
+        if (status != OK)
+            return with_hint(
+                status,
+                SYSTEM_FAULT_HINT
+                " If no other cluster uses the WAL in \"%s\", you may remove \"%s\" there.",
+                listing->directory, name);
     }
     if (found.kind > listing->claim->kind)
         *listing->claim = found;

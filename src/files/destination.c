@@ -70,7 +70,8 @@ compare_with(Place *place, const char *directory, const char *name)
     snprintf(path, sizeof(path), "%s/%s/%s", place->cluster->path, directory, name);
     if (!realpath(path, real))
         return is_system_fault(errno)
-                   ? fail_errno(ERR_READ, "could not resolve directory \"%s\"", path)
+                   ? with_hint(fail_errno(ERR_READ, "could not resolve directory \"%s\"", path),
+                               SYSTEM_FAULT_HINT)
                    : OK;
 
     size_t length = strlen(real);

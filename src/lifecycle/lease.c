@@ -115,12 +115,12 @@ lease_find_open_file(const Cluster *cluster, const char *directory, unsigned dep
                      OpenFile *found)
 {
     Probe probe = {directory, depth, openers, found};
+    Disk disk;
+    Status status = disk_measure(cluster->storage.directory, directory, &disk);
 
     *found = (OpenFile){0};
-    if (storage_may_be_shared(cluster, directory))
-        return;
-
-    Status status = directory_each(cluster->storage.directory, directory, probe_entry, &probe);
+    if (status == OK && !is_shared_type(disk.type))
+        status = directory_each(cluster->storage.directory, directory, probe_entry, &probe);
     found->would_show &= status == OK;
     note_failure(found, status);
 }
@@ -130,12 +130,11 @@ lease_probe_file(const Cluster *cluster, const char *path, Openers openers, Open
 {
     struct statfs system;
     int fd = openat(cluster->storage.directory, path, O_PATH | O_CLOEXEC);
-    bool is_local =
-        fd >= 0 && fstatfs(fd, &system) == 0 && !is_shared_type((uint32_t) system.f_type);
+    bool is_measured = fd >= 0 && fstatfs(fd, &system) == 0;
 
+    *found = (OpenFile){.fault = !is_measured && is_system_fault(errno) ? errno : 0};
     file_close(fd);
-    *found = (OpenFile){0};
-    if (is_local)
+    if (is_measured && !is_shared_type((uint32_t) system.f_type))
         error_free(probe_entry(&(Probe){".", 0, openers, found}, cluster->storage.directory, path));
     if (found->path[0])
         snprintf(found->path, sizeof(found->path), "%s", path);

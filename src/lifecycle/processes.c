@@ -61,6 +61,16 @@ could_be_server(const Search *search, const char *text)
            last_number(text, "\nNSpid:") == search->pid;
 }
 
+/* The search for a server goes on after any error, since it has "complete" to tell of that. */
+static Status
+doubt(const Search *search, Status status)
+{
+    if (search->neighbours)
+        return error_keep_system_fault(status);
+    error_free(status);
+    return OK;
+}
+
 static Status
 note_neighbour(Search *search, int proc, const char *name, const struct stat *place)
 {
@@ -71,9 +81,7 @@ note_neighbour(Search *search, int proc, const char *name, const struct stat *pl
             return OK;
     snprintf(path, sizeof(path), "%s/cwd/" CONTROL_PATH, name);
     if (faccessat(proc, path, F_OK, 0) != 0)
-        return is_system_fault(errno)
-                   ? fail_errno(ERR_READ, "could not stat file \"/proc/%s\"", path)
-                   : OK;
+        return doubt(search, fail_errno(ERR_READ, "could not stat file \"/proc/%s\"", path));
     TRY(vec_push(&search->their_directories, *place));
     return vec_push(search->neighbours, (pid_t) strtol(name, NULL, 10));
 }
@@ -101,14 +109,17 @@ look_at(void *context, int proc, const char *name)
     }
     text[status == OK ? got : 0] = '\0';
     search->result.complete &= status == OK || has_gone(status->os_error);
-    TRY(error_keep_system_fault(status));
+    TRY(doubt(search, status));
     if (last_number(text, "\nUid:") != search->cluster->owner || !could_be_server(search, text))
         return OK;
 
     snprintf(path, sizeof(path), "%s/cwd", name);
     if (fstatat(proc, path, &place, 0) != 0)
+    {
         search->result.complete &= has_gone(errno);
-    else if (place.st_dev == search->directory.st_dev && place.st_ino == search->directory.st_ino)
+        return doubt(search, fail_errno(ERR_READ, "could not stat file \"/proc/%s\"", path));
+    }
+    if (place.st_dev == search->directory.st_dev && place.st_ino == search->directory.st_ino)
         search->result.found = (pid_t) strtol(name, NULL, 10);
     else if (search->neighbours)
         return note_neighbour(search, proc, name, &place);

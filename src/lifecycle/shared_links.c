@@ -200,7 +200,15 @@ check_neighbours(Check *check, const char *link, const char *used, const char *t
                  const struct stat *ours)
 {
     if (!check->knows_neighbours)
-        TRY(processes_find_neighbours(check->cluster, &check->neighbours));
+    {
+        Status status = processes_find_neighbours(check->cluster, &check->neighbours);
+
+        if (status != OK && !is_system_fault(status->os_error))
+            return status;
+        if (status != OK)
+            check->look_errno = status->os_error;
+        error_free(status);
+    }
     check->knows_neighbours = true;
     vec_foreach (pid, &check->neighbours)
     {
@@ -226,8 +234,11 @@ require_answers(const Check *check, const char *link)
     if (check->look_errno == 0)
         return OK;
     errno = check->look_errno;
-    return fail_errno(
-        ERR_READ, "could not find out whether link \"%s\" leads to another cluster's files", link);
+    return with_hint(
+        fail_errno(ERR_READ,
+                   "could not find out whether link \"%s\" leads to another cluster's files", link),
+        SYSTEM_FAULT_HINT
+        " If all behind the links is this cluster's alone, pass --allow-shared-links.");
 }
 
 /* "used" is the file, or the directory behind the link in which this cluster has its files. */

@@ -204,8 +204,8 @@ check_signals(const StartupCheck *check)
     Status status = file_exists(check->cluster->storage.directory, "recovery.conf", &exists);
 
     if (status != OK)
-        TRY(startup_report(check, STOPS_RECOVERY, "recovery_conf", "recovery.conf",
-                           with_hint(status, "Remove the cause, and try again.")));
+        TRY(startup_report(check, STOPS_NOTHING, "recovery_conf", "recovery.conf",
+                           with_hint(status, "The server takes it to be absent.")));
     if (exists && !startup_lacks(check, "recovery.conf"))
         TRY(startup_report(
             check, STOPS_RECOVERY, "recovery_conf", "recovery.conf",

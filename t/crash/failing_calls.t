@@ -40,15 +40,16 @@ my %FAILURE = (
 #   the undo file goes back to its last sync, and compact does without what it wanted the room for
 #   a lent file that does not fit back is copied anew, after a reclaim
 #   the server makes a .ready file that is missing
-#   on btrfs, raising or lifting the fence starts over once some files are removed
-#   a rescue warns of a first reclaim that has failed, and syncs all before the server runs
+#   on btrfs, raising or lifting the fence starts over once some files are removed. The sync of the data
+#   directory belongs to the lift
+#   a rescue warns of a first reclaim that has failed, and syncs all before it replays the WAL
 sub may_go_on {
     my ($result) = @_;
     my $path = $result->{hit}{path};
     return
          $path =~ m{(?:/undo|[.]successor|[.]ready)$}
       || $path =~ m{/data(?:/PG_VERSION)?$} && $result->{stderr} =~ /is on btrfs/
-      || $result->{command} =~ / (?:rescue|resume) / && $result->{stderr} =~ /warning: could not \w*sync/;
+      || $result->{stderr} =~ /warning: could not \w*sync/ && "$result->{stdout}$result->{stderr}" =~ /Replaying/;
 }
 
 # Some failures can be worked around in silence, but hardly that of a sync.

@@ -48,7 +48,7 @@ stays_refused($work, '... by a relative path', 'pg_control$', @vacuum);
 SKIP: {
     write_file($options, "postgres\n");
     utime 1, 1, $options or BAIL_OUT("utime: $!");
-    skip 'this file system keeps no time of birth', 1 if $work->reltool(@vacuum, '--dry-run')->{exit} != 1;
+    skip 'this file system keeps no time of birth', 1 if run_or_die([ qw(stat -c %W), $options ]) !~ /[1-9]/;
     stays_refused($work, '... by PGDATA', 'postmaster[.]opts', @vacuum);
 }
 

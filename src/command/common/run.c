@@ -187,7 +187,7 @@ Status
 run_require_fit_cluster(const Cluster *cluster)
 {
     TRY(require_clean_shutdown(cluster));
-    TRY(settings_require_usable(cluster->settings));
+    TRY(settings_require_usable(cluster->settings, cluster->fenced));
     return block_maps_require_none(cluster);
 }
 

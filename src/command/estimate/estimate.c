@@ -52,7 +52,7 @@ open_cluster(Estimator *estimator, bool standbys_caught_up)
     cluster->standbys_caught_up = standbys_caught_up;
     TRY(require_stoppable_primary(cluster));
     TRY(defer_refusal(estimator, refusal == OK ? OK : error_copy(refusal)));
-    TRY(defer_refusal(estimator, settings_require_usable(cluster->settings)));
+    TRY(defer_refusal(estimator, settings_require_usable(cluster->settings, cluster->fenced)));
     TRY(defer_refusal(estimator, block_maps_require_none(cluster)));
     if (!cluster_was_shut_down(cluster))
     {

@@ -186,7 +186,7 @@ file_run_open(FileRun *run)
     snprintf(run->note.command, sizeof(run->note.command), "%s", run->command);
     TRY(lifecycle_open(&run->lifecycle, run->request->data_directory, &run->request->change));
     run->cluster = run->lifecycle.cluster;
-    TRY(settings_require_usable(run->cluster->settings));
+    TRY(settings_require_usable(run->cluster->settings, run->cluster->fenced));
     TRY(file_run_measure(run));
     result->version = run->cluster->control.layout.version->major;
     result->state = cluster_state_name(run->cluster->control.state);

@@ -12,19 +12,22 @@ our @EXPORT_OK = qw(holds_in_doubt);
 
 my @LOOK_UPS = qw(look stat list probe read);
 
+# Other processes come and go, so the calls there would not keep their numbers.
+my $NOT_IN_PROC = '^/([^p]|p[^r]|pr[^o]|pro[^c])';
+
 # A test that the check accepts the result of each run in which one look-up fails: the first from each
 # place in the program on each path. The run is a function of the shim's settings. Unless thorough, only
 # paths that match the pattern are tried.
 sub holds_in_doubt {
     my ($name, $pattern, $run, $check) = @_;
-    my %shim  = (calls => \@LOOK_UPS, no_sync => 1, thorough() ? () : (path => $pattern));
+    my %shim  = (calls => \@LOOK_UPS, no_sync => 1, path => thorough() ? $NOT_IN_PROC : $pattern);
     my @calls = @{ $run->({ %shim, places => 1 })->{calls} };
     my (%tried, @flaws);
     for my $n (1 .. @calls) {
         my $call = $calls[ $n - 1 ];
         next if $tried{ $call->{place} . ($call->{path} =~ s/\d+//gr) }++;
         my $result = $run->({ %shim, fail_at => $n, only_hits => 1 });
-        next if $check->($result);
+        next if $result->{hit} && $check->($result);
         push @flaws, "$call->{kind} of $call->{path}: exit status $result->{exit}, $result->{stderr}";
 
         # The cluster may have been changed.
