@@ -324,11 +324,12 @@ static Status
 run(Cluster *cluster, const Recovery *recovery, const char *database, const char *input,
     SingleUserEnd *end)
 {
-    ArchiveRecovery promotes = cluster_archive_recovery(cluster);
+    ArchiveRecovery promotes;
     CommandLine line = {0};
 
     Assert(recovery->server && recovery->cluster_lock);
     *end = (SingleUserEnd){0};
+    TRY(cluster_find_archive_recovery(cluster, &promotes));
     if (promotes)
         return fail(ERR_REFUSED, "recovery would promote the cluster: %s",
                     archive_recovery_reason(promotes));

@@ -82,8 +82,9 @@ sub flaws_of_status {
         my ($state, $name) = @_;
         exists $state->{$name} ? $state->{$name} // 'gone' : 'as at first';
     };
-    return map { "exit status 1, but $_ changed" }
-      grep { m{^data/(?!postmaster)} && $text->($now, $_) ne $text->($start, $_) } keys %either;
+    my @changed =
+      sort grep { m{^data/(?!postmaster)} && $text->($now, $_) ne $text->($start, $_) } keys %either;
+    return @changed ? "exit status 1, but $changed[0] changed" : ();
 }
 
 # The options are those of at_every_call(); "only", a pattern for the failures; and "places_for", a
@@ -317,6 +318,7 @@ for my $case (
     [ 'recovery',   0, 'seeking recovery.conf', 'EIO in a look-up' => stat => '/recovery.conf$' ],
     [ 'recovery',   0, 'opening its script',    EMFILE => look => '/pg_reltool.sql$' ],
     [ 'loan of relations', 0, 'reading the slots', EMFILE => look => '/pg_replslot$' ],
+    [ 'move behind a compact', 1, 'taking the move back', EIO => unlink => '/elsewhere/new/wal/0' ],
     [ 'target',     0, 'lifting the fence',   EIO => truncate            => '/data/PG_VERSION$' ],
   )
 {

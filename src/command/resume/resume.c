@@ -33,6 +33,7 @@ typedef struct Resume
     bool has_note;
     bool is_file_run; /* the fence is that of a run without a journal */
     bool has_wal_on_loan;
+    bool touched_wal; /* its place or its claim may have changed */
     bool repaired;
     bool goes_on; /* with the command's work */
     bool refused; /* before any change */
@@ -137,9 +138,14 @@ static Status
 look_after_wal(Resume *r)
 {
     PathText borrowed, home;
+    struct stat new, old;
 
+    TRY(path_examine(r->run.cluster, NEW_WAL, &new));
+    TRY(path_examine(r->run.cluster, OLD_WAL, &old));
+    r->touched_wal = true;
     TRY(wal_move_repair(r->run.cluster, r->request.change.no_sync));
     TRY(wal_release(r->run.cluster, r->request.change.no_sync));
+    r->touched_wal = new.st_mode || old.st_mode;
     TRY(wal_find_loan(r->run.cluster, &borrowed, &home));
     r->has_wal_on_loan = borrowed.text[0];
     return OK;
@@ -219,6 +225,8 @@ resume_run(const Request *request, RunResult *result)
     vec_free(&r.request.selection);
     if (r.refused && result->outcome == OUTCOME_UNFINISHED)
         result->outcome = OUTCOME_REFUSED;
+    if (r.touched_wal && result->outcome == OUTCOME_REFUSED)
+        result->outcome = OUTCOME_UNFINISHED;
 
     /* The cluster passed the lock's checks once already, and this run's own PID file is gone. */
     Request again = *request;
