@@ -319,6 +319,7 @@ for my $case (
     [ 'recovery',   0, 'opening its script',    EMFILE => look => '/pg_reltool.sql$' ],
     [ 'loan of relations', 0, 'reading the slots', EMFILE => look => '/pg_replslot$' ],
     [ 'move behind a compact', 1, 'taking the move back', EIO => unlink => '/elsewhere/new/wal/0' ],
+    [ 'loan of the WAL', 0, 'looking at pg_wal', 'EIO in a look-up' => stat => '/data/[.]$' ],
     [ 'target',     0, 'lifting the fence',   EIO => truncate            => '/data/PG_VERSION$' ],
   )
 {

@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #define MAX_TREES 8
 #define MAX_AGE_MS 50
@@ -92,31 +93,45 @@ whole_blocks(int64_t bytes)
     return (bytes + QUOTA_BLOCK - 1) / QUOTA_BLOCK * QUOTA_BLOCK;
 }
 
+static int64_t bytes_under(const Quota *quota, const Path *path);
+
+static int64_t
+bytes_of_entry(const Quota *quota, int directory, const char *name)
+{
+    struct stat status;
+    Path child;
+
+    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
+        REAL(fstatat)(directory, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        return 0;
+    if (!S_ISDIR(status.st_mode))
+        return S_ISREG(status.st_mode) ? whole_blocks(status.st_size) : 0;
+    path_at(&child, directory, name, false);
+    return bytes_under(quota, &child);
+}
+
+/* Without opendir(), whose memory t/preload/starve.c could withhold. */
 static int64_t
 bytes_under(const Quota *quota, const Path *path)
 {
-    DIR *directory = quota_of(path) == quota ? opendir(path->text) : NULL;
+    int directory =
+        quota_of(path) == quota ? REAL(open)(path->text, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    _Alignas(struct dirent64) char entries[8192];
     int64_t bytes = 0;
 
-    if (!directory)
+    if (directory < 0)
         return 0;
-    for (const struct dirent *entry; (entry = REAL(readdir)(directory));)
+    for (ssize_t length; (length = getdents64(directory, entries, sizeof entries)) > 0;)
     {
-        struct stat status;
-        Path child;
-
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
-            REAL(fstatat)(dirfd(directory), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
-            continue;
-        if (S_ISREG(status.st_mode))
-            bytes += whole_blocks(status.st_size);
-        else if (S_ISDIR(status.st_mode))
+        for (ssize_t at = 0; at < length;)
         {
-            path_at(&child, dirfd(directory), entry->d_name, false);
-            bytes += bytes_under(quota, &child);
+            const struct dirent64 *entry = (const void *) (entries + at);
+
+            bytes += bytes_of_entry(quota, directory, entry->d_name);
+            at += entry->d_reclen;
         }
     }
-    closedir(directory);
+    REAL(close)(directory);
     return bytes;
 }
 

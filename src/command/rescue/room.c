@@ -352,8 +352,11 @@ rescue_can_move_wal(const Rescue *r)
 {
     Status status = wal_require_movable(r->run.cluster);
 
+    /* If that cannot be found out, the move itself will say why. */
+    bool can = status == OK || status->kind != ERR_REFUSED;
+
     error_free(status);
-    return status == OK;
+    return can;
 }
 
 static Status
