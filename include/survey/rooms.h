@@ -58,8 +58,9 @@ typedef struct Room
     Space foreseen_gain;
     Space foreseen_loss;
 
-    Space need;    /* of whatever was last asked about */
-    Space missing; /* for the report: what the run could not free */
+    Space need;     /* of whatever was last asked about */
+    int need_fault; /* as in ForkNeed, so the need may be too large */
+    Space missing;  /* for the report: what the run could not free */
 } Room;
 
 /* All zeros is an empty one. The data directory's is first. Measuring may move the items. */
@@ -108,6 +109,7 @@ typedef struct ForkNeed
 {
     Space growth;
     uint64_t rewritten_bytes; /* which take room where the file system copies on write */
+    int fault; /* the errno, if is_system_fault() has made the fork count as absent */
 } ForkNeed;
 
 ForkNeed replay_fork_need(const Cluster *cluster, const WalRef *ref);

@@ -276,7 +276,9 @@ keep_entry(void *context, int directory, const char *name)
         if (strcmp(name, own[i]) == 0)
             return OK;
     }
-    if (fstatat(directory, name, &info, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(info.st_mode))
+    if (fstatat(directory, name, &info, AT_SYMLINK_NOFOLLOW) != 0)
+        return fail_errno(ERR_READ, "could not stat file \"%s/%s\"", keeping->side, name);
+    if (S_ISLNK(info.st_mode))
         return OK;
     if (!kept[0])
         snprintf(kept, sizeof(path.text), "%.*s/pg_reltool.output.%lld.%d",

@@ -57,6 +57,8 @@ replay_fork_need(const Cluster *cluster, const WalRef *ref)
                      .rewritten_bytes =
                          had ? (Min(rewritten, had) + maps) * layout->block_size : 0};
 
+    if (status != OK && is_system_fault(status->os_error))
+        need.fault = status->os_error;
     error_free(status);
     need.growth.bytes = (need.growth.bytes + (had == 0 ? maps : 0)) * layout->block_size;
     return need;
@@ -72,7 +74,10 @@ static void
 forget_needs(Rooms *rooms)
 {
     vec_foreach (room, rooms)
+    {
         room->need = (Space){0};
+        room->need_fault = 0;
+    }
 }
 
 static void
@@ -88,6 +93,8 @@ add_relations(Rooms *rooms, const Cluster *cluster, const Replay *replay, const 
         ForkNeed need = replay_fork_need(cluster, fork);
 
         add_need(room, need.growth);
+        if (need.fault != 0)
+            room->need_fault = need.fault;
         if (with_rewrites && room->copies_on_write)
             add_need(room, (Space){.bytes = need.rewritten_bytes});
     }

@@ -43,6 +43,11 @@ lack_error(Rescue *r, const char *purpose)
     const char *volume = room->mount_point, *amount, *hint;
 
     TRY(GOT(amount = space_text(RUN_ARENA(run), room->missing)));
+    if (room->need_fault != 0)
+        TRY(RECLAIM_NOTE(
+            run->result, warnings,
+            "less room may do, since the size of a file that replay writes to is not known: %s",
+            strerror(room->need_fault)));
     TRY(advise_on_volumes(r));
     TRY(rescue_find_hint(r, room, &hint));
     return with_hint(
