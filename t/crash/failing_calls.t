@@ -77,13 +77,15 @@ sub flaws_of_status {
     return "exit status $status, but fenced" if $status % 2 == 0 && $trial->is_fenced;
     return                                   if $status != 1;
 
+    # The call that fails may be the one that was to remove a file of the run's own.
+    my $own    = qr{^data/(?:postmaster|pg_wal/pg_reltool[.]unspool/)};
     my %either = (%{$now}, %{$start});
     my $text   = sub {
         my ($state, $name) = @_;
         exists $state->{$name} ? $state->{$name} // 'gone' : 'as at first';
     };
     my @changed =
-      sort grep { m{^data/(?!postmaster)} && $text->($now, $_) ne $text->($start, $_) } keys %either;
+      sort grep { m{^data/} && !/$own/ && $text->($now, $_) ne $text->($start, $_) } keys %either;
     return @changed ? "exit status 1, but $changed[0] changed" : ();
 }
 
@@ -251,6 +253,13 @@ fail_everywhere(
     command => [ $crashed->unspool ],
     start   => $crashed->goal
 ) if thorough();
+fail_everywhere(
+    $crashed, 'unspool, looking at the spool', sub { \&by_unspool },
+    command => [ $crashed->unspool ],
+    start   => $crashed->goal,
+    only    => qr/look-up/,
+    shim    => { calls => ['stat'], path => '/spool/0' }
+);
 
 if (grep { wanted("archiving to a command, $_") || wanted("archiving to a spool, $_") } keys %FAILURE) {
     $trial = Reltool::Trial::Archiving->new;

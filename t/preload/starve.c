@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -134,3 +135,16 @@ shim_pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes)
     return result;
 }
 EXPORT(pthread_getattr_np);
+
+/* glibc 2.36 crashes if it lacks memory while it reads nsswitch.conf. */
+static struct passwd *
+shim_getpwuid(uid_t user)
+{
+    is_spared = true;
+
+    struct passwd *entry = REAL(getpwuid)(user);
+
+    is_spared = false;
+    return entry;
+}
+EXPORT(getpwuid);

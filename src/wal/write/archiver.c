@@ -164,13 +164,18 @@ archiver_open(const Cluster *cluster, Files *files, const char *command, Archive
 }
 
 /* This needs no watch, and also shows a write from another host. */
-static bool
-has_changed(const char *path, const struct stat *was)
+static Status
+find_change(const char *path, const struct stat *was, bool *has_changed)
 {
     struct stat now;
 
-    return stat(path, &now) != 0 || now.st_ino != was->st_ino ||
-           now.st_ctim.tv_sec != was->st_ctim.tv_sec || now.st_ctim.tv_nsec != was->st_ctim.tv_nsec;
+    *has_changed = true;
+    if (stat(path, &now) != 0)
+        return is_system_fault(errno) ? fail_errno(ERR_READ, "could not stat file \"%s\"", path)
+                                      : OK;
+    *has_changed = now.st_ino != was->st_ino || now.st_ctim.tv_sec != was->st_ctim.tv_sec ||
+                   now.st_ctim.tv_nsec != was->st_ctim.tv_nsec;
+    return OK;
 }
 
 /* A command without %p was written for the spool, and reads the file there. */
@@ -193,7 +198,10 @@ run_and_watch(const Archiver *archiver, const char *path, const char *name, cons
     if (status != OK)
         return status->kind == ERR_REFUSED ? with_hint(status, MEND_HINT) : status;
 
-    if (call.has_path && (original->use == USE_SEEN || has_changed(spooled, info)))
+    bool is_used = original->use == USE_SEEN;
+    if (call.has_path && !is_used)
+        TRY(find_change(spooled, info, &is_used));
+    if (call.has_path && is_used)
         return with_hint(
             with_detail(fail(ERR_REFUSED, "the archive command itself used file \"%s\"", spooled),
                         "The spool may be the archive, and that file the only copy."),
