@@ -158,7 +158,9 @@ subtest 'what cannot be read' => sub {
     is_deeply($work->fingerprint, $before, 'no slot is dropped that undo could not bring back');
 
     my %no_wal = (%fails, calls => ['list'], path => '/pg_wal$');
-    exits($work->reltool('reclaim', '--spool-wal', $work->dir . '/spool', { shim => \%no_wal }),
+    my @spool  = ('reclaim', '--spool-wal', $work->dir . '/spool');
+    exits($work->reltool(@spool, { shim => \%no_wal }), 1, 'a server could have that WAL open');
+    exits($work->reltool(@spool, '--assume-stopped', { shim => \%no_wal }),
         2, 'WAL that was not listed was not spooled');
 };
 
