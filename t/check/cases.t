@@ -98,10 +98,13 @@ subtest '34 bad checksums' => sub {
 
 subtest 'a value without its chunks' => sub {
     plan skip_all => 'no pg_surgery' if !$sound->server->has_extension('pg_surgery');
-    afresh()->start->psql(
-        qq{CREATE EXTENSION pg_surgery; SELECT heap_force_kill('$toast', array_agg(ctid)) FROM $toast
-        WHERE chunk_id = (SELECT min(chunk_id::int) + 6 FROM $toast)}
-    );
+
+    # In two statements, since heap_force_kill() fails on a page that its own query has pinned.
+    afresh()->start->psql(<<~"SQL");
+        CREATE EXTENSION pg_surgery;
+        SELECT array_agg(ctid) AS chunks FROM $toast WHERE chunk_id = (SELECT min(chunk_id::int) + 6 FROM $toast) \\gset
+        SELECT heap_force_kill('$toast', :'chunks')
+        SQL
     my ($run, @found) = findings_of($cluster->stop);
     is_deeply(\@found, ['toast_value docs'], 'is one finding');
     my $finding = $run->{json}{findings}[0];
@@ -119,6 +122,7 @@ subtest 'a value without its first chunk, on any version' => sub {
 };
 
 subtest 'an old file of pg_xact is lost' => sub {
+    plan skip_all => 'this pg_resetwal cannot keep the oldest XID' if !$sound->server->can_keep_oldest_xid;
     my $oldest = afresh()->controldata->{"Latest checkpoint's oldestXID"};
     run_or_die([ $cluster->bin('pg_resetwal'), '-x', 2**20 + 9, '-u', $oldest, $cluster->datadir ]);
     write_file($cluster->path('pg_xact/0001'), "\0" x 8192);
@@ -161,6 +165,7 @@ subtest 'a duplicate in a unique index' => sub {
 };
 
 subtest 'a raised relfrozenxid at the wraparound stop' => sub {
+    plan skip_all => 'this pg_resetwal cannot keep the oldest XID' if !$sound->server->can_keep_oldest_xid;
     afresh()->start->psql(
         q{UPDATE pg_class SET relfrozenxid = (txid_current() % 4294967296)::text::xid WHERE relname = 't'});
     my $oldest = $cluster->stop->controldata->{"Latest checkpoint's oldestXID"};

@@ -72,7 +72,7 @@ subtest 'a base backup' => sub {
 
 subtest 'a gap in the WAL that a slot needs' => sub {
     $cluster->start->psql(q{SELECT pg_create_physical_replication_slot('s', true)});
-    my $needed = $cluster->psql('SELECT pg_walfile_name(pg_switch_wal() - 1)');
+    my $needed = $cluster->psql('CREATE TABLE last_in_segment (); SELECT pg_walfile_name(pg_switch_wal())');
     sound_ok($cluster->stop, 'no finding');
     unlink $cluster->path("pg_wal/$needed");
     is((findings_of($cluster))[1], "wal_gap pg_wal/$needed", 'the segment is named');

@@ -95,9 +95,7 @@ subtest 'only as far as proven' => sub {
 };
 
 subtest 'wraparound' => sub {
-    plan skip_all => 'this pg_resetwal cannot keep the oldest XID'
-      if run_or_die([ default_server()->bin('pg_resetwal'), '--help' ]) !~
-      /--oldest-transaction-id/;
+    plan skip_all => 'this pg_resetwal cannot keep the oldest XID' if !default_server()->can_keep_oldest_xid;
 
     my $cluster = Reltool::Cluster->new(conf => { autovacuum_freeze_max_age => 2e9 })->start;
     $cluster->psql(

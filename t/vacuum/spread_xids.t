@@ -10,8 +10,7 @@ use Reltool::Spread qw(spread_updates);
 use Reltool::Test;
 use Test::More;
 
-plan skip_all => 'this pg_resetwal cannot keep the oldest XID'
-  if run_or_die([ default_server()->bin('pg_resetwal'), '--help' ]) !~ /--oldest-transaction-id/;
+plan skip_all => 'this pg_resetwal cannot keep the oldest XID' if !default_server()->can_keep_oldest_xid;
 
 my $ROWS = 20_000;
 

@@ -56,7 +56,7 @@ subtest 'a target that is missed only once the last segment has its blocks' => s
     my ($cluster, $volume) = cluster_on('tmpfs', free => 20,
         sql => 'CREATE TABLE b AS SELECT t.* FROM t, generate_series(1, 4); DELETE FROM b WHERE id % 9 > 0');
     $cluster->start->psql('SELECT pg_switch_wal()');
-    my $segment = $cluster->path('pg_wal/' . $cluster->psql('SELECT pg_walfile_name(pg_current_wal_lsn() + 1)'));
+    my $segment = $cluster->path('pg_wal/' . $cluster->psql('SELECT pg_walfile_name(pg_current_wal_insert_lsn())'));
     $cluster->stop->reltool('reclaim');
     truncate $segment, $_ or die "truncate: $!\n" for 65_536, $MEGABYTE;
     $volume->fill(leave => 8.25 * $MEGABYTE);

@@ -110,4 +110,13 @@ sub has_extension {
     return all { -e $self->config('sharedir') . "/extension/$_.control" } @names;
 }
 
+# Early releases of 12 have no pg_resetwal -u.
+sub can_keep_oldest_xid {
+    my ($self) = @_;
+    open my $help, '-|', $self->bin('pg_resetwal'), '--help' or croak "pg_resetwal: $!";
+    my $can = grep { /--oldest-transaction-id/ } readline $help;
+    close $help or croak 'pg_resetwal --help has failed';
+    return $can;
+}
+
 1;

@@ -52,8 +52,10 @@ sub _crash {
         INSERT INTO grown SELECT generate_series(1, 300), repeat('x', 700);
         SQL
     my $session = $cluster->session;
+
+    # On 12 the record that makes a file has an XID only if the transaction had one before.
+    $session->query('BEGIN' . ($cluster->major < 13 ? '; SELECT txid_current()' : q{}));
     $session->query(<<~'SQL');
-        BEGIN;
         CREATE TABLE doomed WITH (fillfactor = 10) AS SELECT generate_series(1, 130), repeat('x', 700);
         CREATE TABLE apart WITH (fillfactor = 10) TABLESPACE space AS TABLE doomed LIMIT 30;
         SQL
