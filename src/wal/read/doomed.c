@@ -24,6 +24,7 @@ typedef struct Life
     RelLocator locator;
     uint64_t created_at; /* 0 if that was before the redo point */
     Creator *creator;    /* NULL if it is not known */
+    Creator *writer;     /* then: one that wrote to it and has committed, or else the last one */
     bool dropped;
     bool in_doubt;
 } Life;
@@ -67,28 +68,35 @@ find_or_add_life(Tracker *tracker, RelLocator locator, Life **life)
 }
 
 static Status
-set_creator(Tracker *tracker, Life *life, Xid xid)
+follow_transaction(Tracker *tracker, Xid xid, Creator **followed)
 {
     Creator *creator, **found;
 
-    life->creator = NULL;
+    *followed = NULL;
     if (xid == INVALID_XID)
         return OK;
     TRY(GOT(creator = arena_alloc(&tracker->arena, 1, sizeof(Creator))));
     creator->xid = xid;
     TRY(GOT(found = tsearch(creator, &tracker->creators_by_xid, compare_creators)));
-    life->creator = *found;
+    *followed = *found;
     return OK;
 }
 
 /* A write after the drop means that the file node is in use again. */
-static void
-note_write(Tracker *tracker, RelLocator locator)
+static Status
+note_write(Tracker *tracker, RelLocator locator, Xid xid)
 {
     Life **known = tfind(&locator, &tracker->lives_by_locator, compare_locators);
 
-    if (known)
-        (*known)->in_doubt |= (*known)->dropped;
+    if (!known)
+        return OK;
+
+    Life *life = *known;
+    life->in_doubt |= life->dropped;
+    if (life->created_at == 0 || life->creator || xid == INVALID_XID ||
+        (life->writer && (life->writer->committed || life->writer->xid == xid)))
+        return OK;
+    return follow_transaction(tracker, xid, &life->writer);
 }
 
 static void
@@ -139,10 +147,11 @@ track(void *context, const uint8_t *record, const WalRefs *refs)
 
         TRY(find_or_add_life(tracker, refs->refs[refs->count - 1].locator, &life));
         life->created_at = tracker->now;
-        TRY(set_creator(tracker, life, header.xid));
+        life->writer = NULL;
+        TRY(follow_transaction(tracker, header.xid, &life->creator));
     }
     for (size_t i = 0; i < refs->count; i++)
-        note_write(tracker, refs->refs[i].locator);
+        TRY(note_write(tracker, refs->refs[i].locator, header.xid));
     return note_end(tracker, header.xid, &xact);
 }
 
@@ -158,6 +167,15 @@ ends_unused(const Tracker *tracker, const Life *life)
         return !life->in_doubt;
     return life->created_at > tracker->last_prepare_or_map &&
            (life->creator ? !life->creator->committed : life->created_at > tracker->last_commit);
+}
+
+/* No write to a file can commit unless its creation does. */
+static bool
+is_committed(const Life *life)
+{
+    const Creator *witness = life->creator ? life->creator : life->writer;
+
+    return witness && witness->committed;
 }
 
 static void
@@ -181,7 +199,7 @@ doomed_find(const Cluster *cluster, const Replay *replay, const Monitor *monitor
     {
         if (status == OK && !tracker.unreadable && ends_unused(&tracker, *life))
             status = vec_push(doomed, (DoomedRelation){(*life)->locator, (*life)->dropped});
-        else if (status == OK && committed && (*life)->creator && (*life)->creator->committed)
+        else if (status == OK && committed && is_committed(*life))
             status = vec_push(committed, (*life)->locator);
     }
     if (committed)
