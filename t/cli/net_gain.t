@@ -7,7 +7,7 @@ use warnings;
 use File::Find qw(find);
 use FindBin;
 use lib "$FindBin::Bin/../lib";
-use List::Util qw(sum0);
+use List::Util qw(max min sum0);
 use Reltool::Noise qw(with_noise);
 use Reltool::Test;
 use Test::More;
@@ -129,7 +129,7 @@ for my $case (@cases) {
         $cluster->psql('CHECKPOINT');
 
         my $returned = $grown - bytes_in($wal);
-        $returned = $grown - $before if $returned > $grown - $before;
+        $returned = max(0, min($returned, $grown - $before));    # it may have made a segment in advance
         is($returned / $MB, $report->{pg_wal_return_bytes} / $MB, 'the first checkpoint gives back what it says');
         $cluster->stop;
     };
