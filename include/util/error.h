@@ -105,6 +105,9 @@ bool error_is_disk_full(Status status);
  */
 bool is_system_fault(int os_error);
 
+/* The errno of an error that has such a cause; otherwise 0, also for OK. */
+int error_system_fault(Status status);
+
 #define SYSTEM_FAULT_HINT "If a file system has failed, repair or unmount it."
 
 /* Returns such an error, and a lack of memory. Frees any other, and returns OK. */

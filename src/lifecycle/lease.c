@@ -61,7 +61,7 @@ typedef struct Probe
 static void
 note_failure(OpenFile *found, Status status)
 {
-    if (status != OK && is_system_fault(status->os_error))
+    if (error_system_fault(status))
         found->fault = status->os_error;
     error_free(status);
 }

@@ -203,7 +203,7 @@ check_neighbours(Check *check, const char *link, const char *used, const char *t
     {
         Status status = processes_find_neighbours(check->cluster, &check->neighbours);
 
-        if (status != OK && !is_system_fault(status->os_error))
+        if (status != OK && !error_system_fault(status))
             return status;
         if (status != OK)
             check->look_errno = status->os_error;

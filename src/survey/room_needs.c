@@ -57,8 +57,7 @@ replay_fork_need(const Cluster *cluster, const WalRef *ref)
                      .rewritten_bytes =
                          had ? (Min(rewritten, had) + maps) * layout->block_size : 0};
 
-    if (status != OK && is_system_fault(status->os_error))
-        need.fault = status->os_error;
+    need.fault = error_system_fault(status);
     error_free(status);
     need.growth.bytes = (need.growth.bytes + (had == 0 ? maps : 0)) * layout->block_size;
     return need;

@@ -331,10 +331,16 @@ is_system_fault(int os_error)
            os_error == ENFILE || os_error == ENOMEM;
 }
 
+int
+error_system_fault(Status status)
+{
+    return status != OK && is_system_fault(status->os_error) ? status->os_error : 0;
+}
+
 Status
 error_keep_system_fault(Status status)
 {
-    if (status != OK && (status->kind == ERR_NO_MEMORY || is_system_fault(status->os_error)))
+    if (error_system_fault(status) || (status != OK && status->kind == ERR_NO_MEMORY))
         return status;
     error_free(status);
     return OK;

@@ -82,7 +82,7 @@ advise_on_slot(const Survey *survey, const char *name, ReclaimResult *result)
 static Status
 warn_of_catalogs(Status error, ReclaimResult *result)
 {
-    return error != OK && is_system_fault(error->os_error)
+    return error_system_fault(error)
                ? RECLAIM_NOTE(result, warnings,
                               "orphans may be missed, since a catalog cannot be read: %s",
                               error->message)
