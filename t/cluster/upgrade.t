@@ -23,7 +23,8 @@ sub upgrade {
     run_or_die(
         [
             $new->bin('pg_upgrade'),
-            qw(--no-sync --username=postgres),
+            '--username=postgres',
+            $newest->major >= 15 ? '--no-sync' : (),
             @options,
             '--old-bindir=' . $oldest->bindir,
             '--old-datadir=' . $old->datadir,

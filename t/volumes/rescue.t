@@ -84,9 +84,9 @@ for my $type (file_systems('xfs')) {
 
 subtest 'VACUUM FULL fills the disk' => sub {
     my ($cluster, $volume) =
-      cluster_on('tmpfs', free => 14, sql => 'CREATE TABLE big AS SELECT t.* FROM t, generate_series(1, 4)');
+      cluster_on('tmpfs', free => 12, sql => 'CREATE TABLE big AS SELECT t.* FROM t, generate_series(1, 4)');
     my @files = glob $cluster->path('base/*/[1-9]*');
-    $cluster->start->try_psql('VACUUM FULL big');
+    like($cluster->start->try_psql('VACUUM FULL big')->{stderr}, qr/No space left/, 'it fails');
     my $sum = update_until_panic($cluster);
     $volume->fill;
 
