@@ -51,7 +51,7 @@ check check-arm64 check-many-relations check-patroni check-regression fuzz lint-
 test-packages:
 	@t/install-packages test
 
-test-programs: $(SHIM) $(UNIT_PROGRAMS) $(if $(PERL_TESTS),$(BINARY))
+test-programs: $(SHIM) .build/launch $(UNIT_PROGRAMS) $(if $(PERL_TESTS),$(BINARY))
 	@:
 
 $(BUILD)/t/unit/%: t/unit/%.c $(LIBRARY)
@@ -63,6 +63,11 @@ $(SHIM): t/shim/calls.c t/shim/fault.c t/shim/quota.c t/shim/shim.h
 	@mkdir -p $(@D)
 	$(CC) $(BASE_FLAGS) -O2 -g -U_FORTIFY_SOURCE -fPIC -fvisibility=hidden -shared \
 		-o $@ $(filter %.c,$^) -ldl
+
+# Tests build this on demand, also side by side, so it gets its name only when it is whole.
+.build/launch: t/probe/launch.c
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) -O2 -o $@.$$$$ $< && mv $@.$$$$ $@
 
 test: test-packages ## install what the tests need, and run them
 	@$(MAKE) --no-print-directory check

@@ -123,7 +123,7 @@ exits($cluster->reltool(@vacuum, '--time-limit=1h'), 0, 'with time enough, the n
 
 my $endless =
   start_reltool(qw(simulate -P --strategy=scan --relations=1 --interleavings=4000000000));
-wait_until('simulate to begin', sub { $endless->{harness}->pump_nb; $endless->{stderr} =~ /scan/ });
+wait_until('simulate to begin', sub { $endless->pump(0); $endless->{stderr} =~ /scan/ });
 kill 'TERM', $endless->{pid};
 like(
     finish_reltool($endless)->{stderr},

@@ -19,9 +19,9 @@ sub new {
 # Sends statements without waiting for them, as for one that will block on a lock.
 sub submit {
     my ($self, $sql) = @_;
-    $self->{child}{timer}->start;
+    $self->{child}->restart_timer;
     ${ $self->{input} } .= "$sql\n;\n\\echo $MARK\n";
-    $self->{child}{harness}->pump while length ${ $self->{input} };
+    $self->{child}->pump while length ${ $self->{input} };
     return;
 }
 
@@ -31,10 +31,10 @@ sub collect {
     my $child = $self->{child};
     my $end;
     while (($end = index $child->{stdout}, "$MARK\n") < 0) {
-        croak "psql ended: $child->{stderr}" if !$child->{harness}->pumpable;
-        $child->{harness}->pump;
+        croak "psql ended: $child->{stderr}" if !$child->is_open;
+        $child->pump;
     }
-    $child->{harness}->pump_nb if $child->{harness}->pumpable;
+    $child->pump(0);
     my $output = substr $child->{stdout}, 0, $end + length("$MARK\n"), q{};
     $output =~ s/\n?\Q$MARK\E\n\z//;
     return ($output, substr $child->{stderr}, 0, length $child->{stderr}, q{});
@@ -57,9 +57,7 @@ sub query {
 sub quit {
     my ($self) = @_;
     return if !$self->{child};
-
-    # A server that was started since has inherited the pipe, so closing it would not be enough.
-    ${ $self->{input} } .= "\\q\n" if $self->{child}{harness}->pumpable;
+    $self->{child}->restart_timer;
     finish(delete $self->{child});
     return;
 }

@@ -16,8 +16,9 @@ use File::Basename qw(basename dirname);
 use File::Find     qw(find);
 use File::Spec;
 use File::Temp qw(tempdir);
-use IPC::Run;
 use POSIX         ();
+use Proc::FastSpawn ();
+use Reltool::Child;
 use Reltool::Shim qw(shim_environment shim_calls);
 use Time::HiRes   qw(sleep time);
 
@@ -31,16 +32,17 @@ my $CHECKOUT = abs_path(dirname(__FILE__) . '/../../..');
 my $TIMEOUT  = $ENV{RELTOOL_TIMEOUT} || 300;
 my $MAIN_PID = $$;
 
-my ($scratch_root, $shim_is_built, %names_used, %staged, %daemons, %children);
+my ($scratch_root, @owner, %built, %names_used, %staged, %daemons, %children);
 
 sub checkout { return $CHECKOUT }
 sub is_root  { return $> == 0 }
 
 # The name, UID and GID of the user who runs servers when the tests run as root.
 sub _owner {
+    return @owner if @owner;
     for my $name ($ENV{RELTOOL_USER} || qw(postgres nobody)) {
         my ($uid, $gid) = (getpwnam $name)[ 2, 3 ];
-        return ($name, $uid, $gid) if $uid;
+        return @owner = ($name, $uid, $gid) if $uid;
     }
     croak 'found no unprivileged user: name one in RELTOOL_USER';
 }
@@ -90,17 +92,18 @@ sub stage {
 
 sub read_file {
     my ($path) = @_;
-    open my $file, '<:raw', $path or croak "open $path: $!";
-    my $content = do { local $/ = undef; <$file> };
+    open my $file, '<:unix', $path or croak "open $path: $!";
+    my ($content, $step) = (q{}, (-s $file || 0) + 4096);
+    $step = 4096 while sysread($file, $content, $step, length $content) // croak "read $path: $!";
     close $file or croak "close $path: $!";
-    return $content // q{};
+    return $content;
 }
 
 sub _put {
     my ($mode, $path, $content) = @_;
     my $is_new = !-e $path;
     open my $file, $mode, $path or croak "open $path: $!";
-    print {$file} $content;
+    print {$file} $content or croak "write $path: $!";
     close $file or croak "write $path: $!";
     if ($is_new) {
         chmod oct 600, $path or croak "chmod $path: $!";
@@ -109,8 +112,8 @@ sub _put {
     return $path;
 }
 
-sub write_file  { my ($path, $content) = @_; return _put('>:raw',  $path, $content) }
-sub append_file { my ($path, $content) = @_; return _put('>>:raw', $path, $content) }
+sub write_file  { my ($path, $content) = @_; return _put('>:unix',  $path, $content) }
+sub append_file { my ($path, $content) = @_; return _put('>>:unix', $path, $content) }
 
 sub read_bytes {
     my ($path, $offset, $length) = @_;
@@ -132,9 +135,16 @@ sub write_bytes {
     return;
 }
 
+# Like system(), without its fork. Returns whether the command has succeeded.
+sub _succeeds {
+    my @command = @_;
+    my $pid = Proc::FastSpawn::spawnp($command[0], \@command) // croak "spawn $command[0]: $!";
+    return waitpid($pid, 0) == $pid && $? == 0;
+}
+
 sub copy_tree {
     my ($from, $to) = @_;
-    system('cp', '-a', '--reflink=never', $from, $to) == 0 or croak "could not copy $from to $to";
+    _succeeds('cp', '-a', '--reflink=never', $from, $to) or croak "could not copy $from to $to";
     return;
 }
 
@@ -145,7 +155,7 @@ sub remove_tree {
 
     # A test may have taken its own permissions away.
     system 'chmod', '-R', 'u+rwX', grep { !-l } @paths if !is_root() && grep { !-l } @paths;
-    system('rm', '-rf', @paths) == 0 or croak "could not remove @paths";
+    _succeeds('rm', '-rf', @paths) or croak "could not remove @paths";
     return;
 }
 
@@ -177,50 +187,37 @@ sub fingerprint {
     return \%print;
 }
 
-# Adds to the options' env what preloads the shim, if they ask for it.
-sub _add_shim {
-    my ($options, $log) = @_;
-    return if !$options->{shim};
-    my $library = '.build/shim.so';
-    if (!$shim_is_built++) {
+sub _built {
+    my ($target) = @_;
+    if (!$built{$target}++) {
         delete local @ENV{qw(MAKEFLAGS MAKELEVEL)};
-        system('make', '-sr', '-C', $CHECKOUT, $library) == 0 or croak "could not build $library";
+        system('make', '-sr', '-C', $CHECKOUT, $target) == 0 or croak "could not build $target";
     }
-    $options->{env} = {
+    return "$CHECKOUT/$target";
+}
+
+# Turns the options of spawn() into the settings of Reltool::Child.
+sub _child_settings {
+    my ($options, $shim_log) = @_;
+    my %env = (
+        %ENV{ grep { !/^(?:PG(?!_BINDIR)|PSQL|LANG|LC_)/ } keys %ENV },
+        LC_ALL => 'C',
+        HOME   => _scratch_root(),
         %{ $options->{env} // {} },
-        LD_PRELOAD => stage("$CHECKOUT/$library"),
-        shim_environment($options->{shim}, $log),
+        $options->{shim}
+        ? (LD_PRELOAD => stage(_built('.build/shim.so')), shim_environment($options->{shim}, $shim_log))
+        : ()
+    );
+    my ($name, @ids) = is_root() && !$options->{as_root} ? _owner() : ();
+    @env{qw(USER LOGNAME)} = ($name, $name) if @ids;
+    return {
+        launcher => _built('.build/launch'),
+        env      => { %env{ grep { defined $env{$_} } keys %env } },
+        owner    => @ids ? \@ids : undef,
+        cwd      => $options->{cwd}     // _scratch_root(),
+        timeout  => $options->{timeout} // $TIMEOUT,
+        stdin    => $options->{stdin},
     };
-    return;
-}
-
-# What a child does between fork and exec.
-sub _prepare_child {
-    my ($options) = @_;
-    ## no critic (RequireLocalizedPunctuationVars)
-    delete @ENV{ grep { /^(?:PG(?!_BINDIR)|PSQL|LANG|LC_)/ } keys %ENV };
-    %ENV = (%ENV, LC_ALL => 'C', HOME => $scratch_root, %{ $options->{env} // {} });
-    delete @ENV{ grep { !defined $ENV{$_} } keys %ENV };
-    $SIG{$_} = 'DEFAULT' for qw(INT TERM HUP PIPE);
-    if (is_root() && !$options->{as_root}) {
-        my ($name, $uid, $gid) = _owner();
-        @ENV{qw(USER LOGNAME)} = ($name, $name);
-        $) = "$gid $gid";
-        POSIX::setgid($gid) or croak "setgid: $!";
-        POSIX::setuid($uid) or croak "setuid: $!";
-    }
-    ## use critic
-    chdir($options->{cwd} // $scratch_root) or croak "chdir: $!";
-    return;
-}
-
-# Not a pipe, which a command that fails at once would close before it is written to.
-sub _input_file {
-    my ($text) = @_;
-    open my $file, '+>', undef or croak "temporary file: $!";
-    print {$file} $text or croak "temporary file: $!";
-    seek $file, 0, 0 or croak "temporary file: $!";
-    return $file;
 }
 
 # Starts a command and returns a handle with {pid}, for finish(). Options: env (a hash), stdin (a
@@ -228,19 +225,9 @@ sub _input_file {
 # shim (see Reltool::Shim).
 sub spawn {
     my ($command, %options) = @_;
-    _scratch_root();
-    my $child = { command => "@{$command}", stdout => q{}, stderr => q{} };
-    my $stdin = ref $options{stdin} ? $options{stdin} : _input_file($options{stdin} // q{});
-    $child->{shim_log} = write_file(scratch_dir('shim') . '/log', q{}) if $options{shim};
-    _add_shim(\%options, $child->{shim_log});
-    $child->{timer} =
-      IPC::Run::timeout($options{timeout} // $TIMEOUT, exception => "timed out: @{$command}");
-    $child->{harness} = IPC::Run::start(
-        [ @{$command} ],
-        init => sub { _prepare_child(\%options) },
-        '<', $stdin, '>', \$child->{stdout}, '2>', \$child->{stderr}, $child->{timer}
-    );
-    $child->{pid} = $child->{harness}{KIDS}[0]{PID};
+    my $shim_log = $options{shim} && write_file(scratch_dir('shim') . '/log', q{});
+    my $child    = Reltool::Child->new($command, _child_settings(\%options, $shim_log));
+    $child->{shim_log} = $shim_log;
     return $children{ $child->{pid} } = $child;
 }
 
@@ -248,9 +235,8 @@ sub spawn {
 # the exit status that a shell would report.
 sub finish {
     my ($child) = @_;
-    $child->{harness}->finish;
+    my $status = $child->finish;
     delete $children{ $child->{pid} };
-    my $status = ($child->{harness}->full_results)[0];
     my $signal = $status & 127;
     my @calls  = $child->{shim_log} ? shim_calls(read_file($child->{shim_log})) : ();
     return {
@@ -280,22 +266,11 @@ sub run_or_die {
 # Starts a long-lived child that writes to $log, and returns its PID.
 sub start_daemon {
     my ($command, $log, %options) = @_;
-    append_file($log, q{});
-    _add_shim(\%options);
-    my $pid = fork // croak "fork: $!";
-    if (!$pid) {
-        eval {
-            open STDIN,  '<',  File::Spec->devnull or croak "stdin: $!";
-            open STDOUT, '>>', $log                or croak "$log: $!";
-            open STDERR, '>&', \*STDOUT            or croak "stderr: $!";
-
-            # The pipes of other children must close when the test closes them.
-            POSIX::close($_) for grep { $_ > 2 } map { basename($_) } glob '/proc/self/fd/*';
-            _prepare_child(\%options);
-            exec { $command->[0] } @{$command} or croak "exec $command->[0]: $!";
-        } or print {*STDERR} $@;
-        POSIX::_exit(127);
-    }
+    open my $input,  '<',  File::Spec->devnull     or croak "stdin: $!";
+    open my $output, '>>', append_file($log, q{}) or croak "$log: $!";
+    my $pid = Reltool::Child::launch($command, _child_settings(\%options), $input, $output, $output);
+    close $input  or croak "stdin: $!";
+    close $output or croak "$log: $!";
     $daemons{$pid} = 1;
     return $pid;
 }

@@ -10,6 +10,7 @@ use warnings;
 use Carp            qw(croak);
 use Digest::MD5     qw(md5_hex);
 use Exporter        qw(import);
+use List::Util      ();
 use Reltool::System qw(read_file write_file);
 
 our @EXPORT_OK = qw(digest link_to link_text);
@@ -27,11 +28,26 @@ sub _head {
     return substr $content, 0, $end;
 }
 
+# Most runs leave a file as one of the last few did, and to compare is much faster than to hash.
+my $REMEMBERED = 3;
+my %recent;
+
+sub _file_digest {
+    my ($name, $content) = @_;
+    return 'gone' if !defined $content;
+    my $recent = $recent{$name} //= [];
+    my $known  = List::Util::first { $_->[0] eq $content } @{$recent};
+    return $known->[1] if $known;
+    unshift @{$recent}, [ $content, md5_hex(length $content, q{ }, _head($content)) ];
+    pop @{$recent} if @{$recent} > $REMEMBERED;
+    return $recent->[0][1];
+}
+
 # Of a state, or of its files that match the pattern.
 sub digest {
     my ($state, $pattern) = @_;
     my @names = sort grep { !$pattern || /$pattern/ } keys %{$state};
-    return md5_hex(map { ($_, length($state->{$_}) // 'gone', _head($state->{$_} // q{})) } @names);
+    return md5_hex(map { ($_, _file_digest($_, $state->{$_})) } @names);
 }
 
 # What stands for the content of a symbolic link, in the trees that know of them.
@@ -61,18 +77,26 @@ sub _mark {
 # The names of the files that may have been changed, and of those that are gone.
 sub _suspects {
     my ($self)      = @_;
-    my %gone        = %{ $self->{inodes} };
+    my ($root, $inodes) = @{$self}{qw(root inodes)};
     my @directories = (q{});
-    my @touched;
+    my (@touched, @kept);
     while (defined(my $directory = pop @directories)) {
-        opendir my $handle, "$self->{root}/$directory" or croak "opendir $directory: $!";
-        for my $name (map { "$directory$_" } grep { !/^[.]/ } readdir $handle) {
-            my ($inode, $time) = (lstat "$self->{root}/$name")[ 1, 9 ];
-            push @directories, "$name/" if -d _;
-            next if !-f _;
-            push @touched, $name if (delete $gone{$name} // 0) != $inode || $time != $UNTOUCHED;
+        opendir my $handle, "$root/$directory" or croak "opendir $directory: $!";
+        while (defined(my $entry = readdir $handle)) {
+            next if substr($entry, 0, 1) eq q{.};
+            my $name = "$directory$entry";
+            my ($inode, $time) = (lstat "$root/$name")[ 1, 9 ];
+            if (-f _) {
+                my $known = $inodes->{$name};
+                push @kept,    $name if $known;
+                push @touched, $name if !$known || $known != $inode || $time != $UNTOUCHED;
+            }
+            elsif (-d _) { push @directories, "$name/" }
         }
     }
+    return (\@touched, []) if @kept == keys %{$inodes};
+    my %gone = %{$inodes};
+    delete @gone{@kept};
     return (\@touched, [ keys %gone ]);
 }
 

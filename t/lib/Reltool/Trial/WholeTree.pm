@@ -25,7 +25,7 @@ sub new {
 # A copy gets the times of its original, and may get its inode, but not the time of its last change.
 sub _stamp {
     my ($path) = @_;
-    return join q{ }, (Time::HiRes::lstat($path))[ 1, 9, 10 ];
+    return pack 'J F F', (Time::HiRes::lstat($path))[ 1, 9, 10 ];
 }
 
 sub _note_untouched {
