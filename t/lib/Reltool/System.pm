@@ -103,7 +103,10 @@ sub _put {
     my ($mode, $path, $content) = @_;
     my $is_new = !-e $path;
     open my $file, $mode, $path or croak "open $path: $!";
-    print {$file} $content or croak "write $path: $!";
+    my $done = 0;
+    while ($done < length $content) {
+        $done += syswrite($file, $content, length($content) - $done, $done) // croak "write $path: $!";
+    }
     close $file or croak "write $path: $!";
     if ($is_new) {
         chmod oct 600, $path or croak "chmod $path: $!";
