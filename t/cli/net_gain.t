@@ -135,4 +135,20 @@ for my $case (@cases) {
     };
 }
 
+# The server makes the next segment in advance if the WAL ends in the last quarter of one.
+subtest 'wherever the WAL ends' => sub {
+    for my $quarters (0 .. 3) {
+        $cluster->reset_to($original)->configure(wal_recycle => 'off')->start;
+        $cluster->psql("SELECT pg_switch_wal(); SELECT pg_logical_emit_message(false, '', repeat('x', $quarters << 18))");
+        $cluster->stop;
+        my @said  = map { $cluster->reltool_json(qw(compact -t wide), @{$_})->{json}{pg_wal_return_bytes} } ['-n'], [];
+        my $grown = bytes_in($cluster->path('pg_wal'));
+        $cluster->start->psql('CHECKPOINT');
+        my $returned = $grown - bytes_in($cluster->path('pg_wal'));
+        cmp_ok($returned, '>', 0, "$quarters quarters on, some comes back");
+        is("@said", "$returned $returned", '... as the dry run and the run say');
+        $cluster->stop;
+    }
+};
+
 done_testing;

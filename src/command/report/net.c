@@ -69,24 +69,16 @@ slots_hold_wal(const Cluster *cluster)
     return any;
 }
 
-/* PreallocXlogFiles() makes the next segment once the WAL ends in the last quarter of one. */
-static int64_t
-segments_in_use(const Cluster *cluster, const RunResult *result)
-{
-    uint32_t size = cluster->control.wal_segment_size;
-    Lsn start = result->wal_start ? result->wal_start : cluster->control.checkpoint_at;
-
-    return (start + result->wal_bytes) % size >= size / 4 * 3 ? 2 : 1;
-}
-
 /*
  * A checkpoint leaves the segments of KeepLogSeg() behind its own, and recycles those before them
  * as far as XLOGfileslop() says. With little written since the start, that is min_wal_size.
+ * PreallocXlogFiles() makes the next segment once the WAL ends in the last quarter of one.
  */
 static void
-foresee_wal_return(const Cluster *cluster, int64_t wal_bytes, RunResult *result)
+foresee_wal_return(const Cluster *cluster, int64_t wal_bytes, Lsn end, NetGain *net)
 {
-    NetGain *net = &result->net;
+    uint32_t size = cluster->control.wal_segment_size;
+    int64_t in_use = end % size >= (Lsn) size / 4 * 3 ? 2 : 1;
     bool by_segments = cluster->control.layout.version->keeps_wal_by_segments;
     int64_t kept = by_segments ? setting(cluster, "wal_keep_segments", UNIT_NONE, 0)
                                : segments_in(cluster, "wal_keep_size", 0);
@@ -96,8 +88,7 @@ foresee_wal_return(const Cluster *cluster, int64_t wal_bytes, RunResult *result)
 
     settings_bool(cluster->settings, "wal_recycle", true, &recycles);
 
-    int64_t staying = (kept + Max(recycles ? spare : 0, segments_in_use(cluster, result))) *
-                      cluster->control.wal_segment_size;
+    int64_t staying = (kept + Max(recycles ? spare : 0, in_use)) * size;
 
     net->wal_returned = Min(net->wal_growth, Max(wal_bytes - staying, 0));
     net->keep_setting = kept == 0 ? NULL : by_segments ? "wal_keep_segments" : "wal_keep_size";
@@ -112,6 +103,7 @@ conclude(const Cluster *cluster, const Footprint *before, RunResult *result)
 {
     NetGain *net = &result->net;
     Footprint now = before->is_measured ? footprint_measure(cluster) : (Footprint){0};
+    Lsn wal_end = cluster->control.checkpoint_at;
 
     if (now.is_measured)
     {
@@ -129,9 +121,10 @@ conclude(const Cluster *cluster, const Footprint *before, RunResult *result)
         net->wal_growth = foresee_wal_growth(cluster, result);
         net->bytes = result_gain(result) + net->other_gain - net->map_growth - net->wal_growth;
         now.wal_bytes = footprint_of_wal(cluster) + net->wal_growth;
+        wal_end = Max(result->wal_start, wal_end) + result->wal_bytes;
     }
     if (net->wal_growth > 0)
-        foresee_wal_return(cluster, now.wal_bytes, result);
+        foresee_wal_return(cluster, now.wal_bytes, wal_end, net);
 }
 
 void
