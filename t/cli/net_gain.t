@@ -33,7 +33,9 @@ $cluster->psql(<<~'SQL', with_noise(400));
     INSERT INTO wide SELECT id, :noise FROM generate_series(1, 30000) id;
     DELETE FROM wide WHERE id % 2 = 0;
 
-    CREATE TABLE keys AS SELECT generate_series(1, 20000) AS id;
+    -- CREATE TABLE AS would leave empty blocks at the end on some servers.
+    CREATE TABLE keys (id int);
+    INSERT INTO keys SELECT generate_series(1, 20000);
     CREATE INDEX ON keys (id) WITH (fillfactor = 10);
     ALTER INDEX keys_id_idx SET (fillfactor = 90);
     CHECKPOINT;
