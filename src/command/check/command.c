@@ -48,7 +48,8 @@ const Command check_command = {
     .description = "Verifies files, pages, tables, indexes and catalogs with no server, and gives\n"
                    "a remedy for each finding. It changes nothing, and works on a cluster that is\n"
                    "stopped, crashed, running or read-only, a standby or a backup. It exits with\n"
-                   "0 if it found no damage, 2 if it did, and 1 if nothing could be checked.\n",
+                   "0 if it found no damage, 2 if it did or could not finish, and 1 if nothing\n"
+                   "could be checked.\n",
     .target = TARGET_READ,
     .options = {SELECTION_OPTIONS, OPT_MEMORY, OPT_JOBS, PROGRESS_OPTIONS},
     .examples = {{"Check a whole cluster:", "/srv/pgdata"},
