@@ -329,6 +329,7 @@ for my $case (
     [ 'loan of relations', 0, 'reading the slots', EMFILE => look => '/pg_replslot$' ],
     [ 'move behind a compact', 1, 'taking the move back', EIO => unlink => '/elsewhere/new/wal/0' ],
     [ 'loan of the WAL', 0, 'looking at pg_wal', 'EIO in a look-up' => stat => '/data/[.]$' ],
+    [ 'loan of the WAL', 0, 'listing the lent WAL', 'EIO in a look-up' => stat => '/pg_reltool[.]borrowed.*/pg_wal/0' ],
     [ 'recovery',   0, 'measuring a relation',  'EIO in a look-up' => stat => '/base/[0-9]+/[0-9]{5}[.]1$' ],
     [ 'statements', 0, 'seeking their output',  'EIO in a look-up' => stat => '/tmp/[^/]+/base$' ],
     [ 'target',     0, 'lifting the fence',   EIO => truncate            => '/data/PG_VERSION$' ],

@@ -25,8 +25,8 @@ typedef struct Planner
     Arena *arena;
     ReclaimItems *items;
     OrphanJudge orphans;
-    bool has_checkpoint;
-    VEC(RelLocator) unlogged; /* those with an init fork, sorted; only after a crash */
+    const char *checkpoint_doubt; /* NULL if it can be read */
+    VEC(RelLocator) unlogged;     /* those with an init fork, sorted; only after a crash */
 } Planner;
 
 static const char *const kinds[RECLAIM_KIND_COUNT][2] = {
@@ -110,6 +110,18 @@ wal_is_short_of_space(const Planner *planner)
     return false;
 }
 
+/* Takes an error that only keeps files, and adds its cause to the reason if that is the system's.
+ */
+static Status
+explain_by(const Planner *planner, Status error, const char **reason)
+{
+    int fault = error_system_fault(error);
+
+    TRY(error_forgive_local(error));
+    return fault ? GOT(*reason = arena_printf(planner->arena, "%s: %s", *reason, strerror(fault)))
+                 : OK;
+}
+
 static Status
 judge_future_wal(const Planner *planner, const File *file, ReclaimItem *item)
 {
@@ -127,12 +139,9 @@ judge_future_wal(const Planner *planner, const File *file, ReclaimItem *item)
     }
 
     Status status = wal_segment_is_used(planner->cluster, file->name, &used);
-    if (status != OK && !error_is_local(status))
-        return status;
     if (status != OK || used)
         keep(item, status != OK ? "it cannot be read" : "it holds WAL behind a blank first page");
-    error_free(status);
-    return OK;
+    return explain_by(planner, status, &item->reason);
 }
 
 /* Keeps the file for this holder, and adds to the options without which it cannot go. */
@@ -153,12 +162,15 @@ find_checkpoint(Planner *planner)
 {
     const Control *control = &planner->cluster->control;
     WalReader reader;
+    bool found = false;
     Status status = wal_reader_open(planner->cluster, wal_format(control), &reader);
 
     if (status == OK)
-        status = wal_reader_read(&reader, control->checkpoint_at, &planner->has_checkpoint);
+        status = wal_reader_read(&reader, control->checkpoint_at, &found);
     wal_reader_close(&reader);
-    return error_forgive_local(status);
+    if (status != OK || !found)
+        planner->checkpoint_doubt = "the last checkpoint cannot be read";
+    return explain_by(planner, status, &planner->checkpoint_doubt);
 }
 
 /* Why no old WAL goes, whatever holds it; or NULL. */
@@ -173,8 +185,8 @@ old_wal_doubt(const Planner *planner)
         return survey->retention.unknown_why;
     if (!survey->lists_all_files)
         return "not all of the cluster can be read";
-    if (!planner->has_checkpoint)
-        return "the last checkpoint cannot be read";
+    if (planner->checkpoint_doubt)
+        return planner->checkpoint_doubt;
     return planner->options->keep_wal ? "--keep-wal keeps it" : NULL;
 }
 
