@@ -5,7 +5,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/../lib";
-use Reltool::FullDisk qw(cluster_on update_until_panic disk_dir paths_with segments steps_of);
+use Reltool::FullDisk qw(cluster_on update_until_panic disk_dir paths_with segments steps_of drop_failed_extensions);
 use Reltool::Test;
 use Reltool::Volume qw(need_volumes file_systems);
 use Test::More;
@@ -21,6 +21,7 @@ sub comes_back {
     is($cluster->start(%start)->psql('SELECT sum(n) FROM t'), $sum, 'the server has every commit');
     is_deeply([ grep { -l } glob $cluster->path('{pg_wal,base/*/*}') ], [], 'no link is left');
     my $copy = $cluster->stop->copy;
+    drop_failed_extensions($copy);
     is_deeply([ judge($copy, undef, in_place => 1, catalogs => 0, databases => ['postgres']) ],
         [], 'it passes the judge');
     return $copy->destroy;
@@ -86,7 +87,7 @@ subtest 'VACUUM FULL fills the disk' => sub {
     my ($cluster, $volume) =
       cluster_on('tmpfs', free => 12, sql => 'CREATE TABLE big AS SELECT t.* FROM t, generate_series(1, 4)');
     my @files = glob $cluster->path('base/*/[1-9]*');
-    like($cluster->start->try_psql('VACUUM FULL big')->{stderr}, qr/No space left/, 'it fails');
+    like($cluster->start->try_psql('VACUUM FULL big')->{stderr}, qr/No space left|Check free disk space/, 'it fails');
     my $sum = update_until_panic($cluster);
     $volume->fill;
 

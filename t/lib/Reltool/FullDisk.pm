@@ -10,12 +10,12 @@ use Exporter       qw(import);
 use File::Basename qw(basename);
 use Reltool::Cluster;
 use Reltool::Shim   qw(tree_bytes);
-use Reltool::System qw(wait_until make_dir copy_tree remove_tree give_away);
+use Reltool::System qw(wait_until read_file make_dir copy_tree remove_tree give_away);
 use Reltool::Volume;
 
 our @EXPORT_OK = qw(
   small_cluster quota_for fill_until_panic burn_wal segments paths_with rows
-  cluster_on update_until_panic disk_dir split_off steps_of
+  cluster_on update_until_panic disk_dir split_off steps_of drop_failed_extensions
 );
 
 # A running cluster with 1 MB segments and a table "t". The options are those of Reltool::Cluster;
@@ -136,6 +136,18 @@ sub paths_with {
 sub rows {
     my ($cluster) = @_;
     return $cluster->psql('SELECT count(*) FROM t');
+}
+
+# A server that cannot extend a file leaves part of a block of zeros. It ignores that itself, but
+# pg_checksums does not.
+sub drop_failed_extensions {
+    my ($cluster) = @_;
+    for my $file (grep { m{/\d+(?:_\w+)?\z} } glob $cluster->path('{base,pg_tblspc/*/*}/*/*')) {
+        my $part = (-s $file || 0) % 8192 or next;
+        next if substr(read_file($file), -$part) =~ /[^\0]/;
+        truncate $file, (-s $file) - $part or die "truncate $file: $!\n";
+    }
+    return;
 }
 
 1;

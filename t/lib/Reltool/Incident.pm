@@ -9,6 +9,7 @@ use warnings;
 
 use File::Basename qw(basename);
 use List::Util     qw(any min uniq);
+use Reltool::FullDisk qw(drop_failed_extensions);
 use Reltool::History::Dice;
 use Reltool::Incident::Clients;
 use Reltool::Incident::Site;
@@ -236,23 +237,11 @@ sub _check_archive {
     return @missing ? "the archive lacks the segments @missing" : ();
 }
 
-# A server that cannot extend a file leaves part of a block of zeros. It ignores that itself, but
-# pg_checksums does not.
-sub _drop_failed_extensions {
-    my ($cluster) = @_;
-    for my $file (grep { m{/\d+(?:_\w+)?\z} } glob $cluster->path('{base,pg_tblspc/*/*}/*/*')) {
-        my $part = (-s $file || 0) % 8192 or next;
-        next if substr(read_file($file), -$part) =~ /[^\0]/;
-        truncate $file, (-s $file) - $part or die "truncate $file: $!\n";
-    }
-    return;
-}
-
 # Reading every row writes WAL for hint bits, and the judge writes more: both need a roomy copy.
 sub _judge_copy {
     my ($self) = @_;
     my $copy   = $self->{copy} = $self->{site}->cluster->stop->copy;
-    _drop_failed_extensions($copy);
+    drop_failed_extensions($copy);
     my @flaws  = $self->{clients}->check_rows($copy->start(conf => { archive_mode => 'off' }));
     return @flaws,
       judge(
