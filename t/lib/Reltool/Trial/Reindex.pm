@@ -8,6 +8,7 @@ use strict;
 use warnings;
 
 use parent 'Reltool::Trial::Rescue';
+use Digest::MD5 qw(md5_hex);
 use Reltool::Cluster;
 use Reltool::Judge   qw(snapshot judge);
 use Reltool::Reindex qw(bloated_table invalid_indexes);
@@ -44,8 +45,9 @@ sub new {
     my $self = bless { cluster => $cluster }, $class;
     unlink $cluster->stop->log_file;
     $cluster->configure(archive_mode => 'on', archive_command => q{});
-    $self->{segment} = $cluster->controldata->{q{Latest checkpoint's REDO WAL file}};
-    $self->{before}  = snapshot($cluster, tables => ['t'], catalogs => 0);
+    @{$self}{qw(start segment)} =
+      @{ $cluster->controldata }{ 'Latest checkpoint location', q{Latest checkpoint's REDO WAL file} };
+    $self->{before} = snapshot($cluster, tables => ['t'], catalogs => 0);
     make_dir($cluster->dir . "/$_") for qw(elsewhere volume space tmp);
     $self->{tree} = Reltool::Trial::WholeTree->new($cluster->dir);
 
@@ -107,17 +109,31 @@ sub _follower_flaws {
     return map { "a follower: $_" } $self->server_flaws(@steps);
 }
 
+# Equal for states that differ only in times, and in the cache files that a server removes as it starts.
+# WAL that cannot be listed up to its last checkpoint counts with all its bytes.
+sub _verdict_key {
+    my ($self, $state, $control) = @_;
+    my $records = $self->cluster->waldump('-s', $self->{start})->{stdout} =~ s/\d{4}-\d\d-\d\d [\d:.]+//gr;
+    my $end     = sprintf '%X/%08X', map { hex } split m{/}, $control->{'Latest checkpoint location'};
+    return md5_hex(
+        digest($state, qr{^data/(?:base|global|pg_xact)/(?!.*pg_(?:internal|control))}),
+        @{$control}{ sort grep { !/Time of|last modified/ } keys %{$control} },
+        $records =~ /lsn: $end,.*CHECKPOINT_SHUTDOWN.*\n\z/ ? $records : digest($state, qr{^data/pg_wal/})
+    );
+}
+
 # What keeps the cluster from being whole. An index may be invalid only if what the run has printed
 # holds its REINDEX.
 sub flaws {
     my ($self, $printed) = @_;
     return 'the cluster is fenced' if $self->is_fenced;
-    my $control = $self->cluster->controldata->{'Database cluster state'};
-    return "the cluster is $control" if $control ne 'shut down';
+    my $control = $self->cluster->controldata;
+    my $phase   = $control->{'Database cluster state'};
+    return "the cluster is $phase" if $phase ne 'shut down';
 
     my @steps   = ($printed // q{}) =~ /was emptied: (REINDEX .*);/g;
     my $state   = $self->state;
-    my $key     = "@steps " . digest($state, qr{^data/(?:base|pg_wal)/});
+    my $key     = "@steps " . $self->_verdict_key($state, $control);
     my @orphans = @{ $self->run(qw(inspect --format=json))->{json}{orphans} };
     return (
         (map { "$_ is left over" } grep { defined $state->{$_} && m{^data/(?:.*pg_reltool|postmaster[.]pid)} } keys %{$state}),
