@@ -77,7 +77,7 @@ check: ## run the tests (TESTS=FOLDER|FILE... for some), and install nothing
 	$(if $(CHOSEN),,$(error no test is chosen))
 	@$(SUBMAKE) test-programs
 	@$(PERL) -MReltool::Server -e 'Reltool::Server::announce()'
-	$(PROVE) $(PERL_TESTS) $(UNIT_PROGRAMS)
+	RELTOOL_HELPERS_ARE_BUILT=1 $(PROVE) $(PERL_TESTS) $(UNIT_PROGRAMS)
 	$(if $(ON_OLDER_SERVERS),@$(AGAIN_ON_OLDER_SERVERS))
 
 check-all: test-packages ## run all tests on every server found

@@ -190,9 +190,10 @@ sub fingerprint {
     return \%print;
 }
 
+# "make check" has built these. A test that is run in another way does so itself.
 sub _built {
     my ($target) = @_;
-    if (!$built{$target}++) {
+    if (!$ENV{RELTOOL_HELPERS_ARE_BUILT} && !$built{$target}++) {
         delete local @ENV{qw(MAKEFLAGS MAKELEVEL)};
         system('make', '-sr', '-C', $CHECKOUT, $target) == 0 or croak "could not build $target";
     }
