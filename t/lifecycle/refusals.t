@@ -73,7 +73,9 @@ subtest 'a running server, by each sign of life alone' => sub {
 };
 
 subtest 'a crashed cluster' => sub {
-    my $backup = $cluster->base_backup;
+
+    # The crash could leave the directory of a temporary slot, which restore() does not remove.
+    my $backup = $cluster->base_backup('--no-slot');
     $cluster->crash;
     is($cluster->reltool_json('status')->{json}{cluster}{state}, 'in production', 'status says so');
     refused(qr/not shut down cleanly.*"in production"/s, 'pg_reltool rescue', 'crashed');

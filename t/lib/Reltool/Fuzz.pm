@@ -372,8 +372,11 @@ sub _seed_wal {
     write_file($copy->crash->path('global/pg_control'), $control);
     $self->_seed_wal_pages($copy, 3);
 
-    for my $method ('off', $copy->major >= 15 ? 'lz4' : 'on') {
-        $copy->start->psql("SET wal_compression = $method; $CATALOG_RECORDS");
+    my $best = q{SELECT CASE WHEN 'lz4' = ANY (enumvals) THEN 'lz4' ELSE 'on' END FROM pg_settings WHERE name = 'wal_compression'};
+    for my $compresses (0, 1) {
+        $copy->start;
+        my $method = $compresses ? $copy->psql($best) : 'off';
+        $copy->psql("SET wal_compression = $method; $CATALOG_RECORDS");
         $self->_seed_wal_pages($copy->crash, 12);
     }
 
