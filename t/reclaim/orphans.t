@@ -82,6 +82,15 @@ subtest 'after a clean shutdown' => sub {
     is_deeply(orphans_removed(), [ grep { !/^$database/ } @orphans ], 'a blank catalog page');
     ok(!-e $work->path('base/99999'), '... concerns that database alone');
     truncate $classes, $size;
+
+    for my $path ("/$file{pg_class}\$", '/pg_wal/0') {
+        my @words = qw(reclaim --orphans -n);
+        my %shim  = (calls => ['read'], path => $path);
+        my $reads = @{ $work->reltool(@words, { shim => \%shim })->{calls} };
+        my ($orphan) = grep { $_->{path} eq "$database/99999" }
+          @{ $work->reltool_json(@words, { shim => { %shim, fail_at => $reads } })->{json}{files} };
+        like("$orphan->{action} $orphan->{reason}", qr/^keep a read has failed/, "a failed read of $path is no finding");
+    }
     is_deeply(orphans_removed(), ["$database/99999"], 'with no doubt left, it goes');
 };
 

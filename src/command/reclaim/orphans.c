@@ -14,17 +14,25 @@
 #include "wal/read/end.h"
 
 static const char until_recovery[] = "only recovery can tell whether it is an orphan";
+static const char lost_page[] = "its catalog may have lost a page";
+
+/* A call that has failed proves nothing about the cluster, so it is named instead of a finding. */
+static const char *
+fault_or(Status error, const char *finding)
+{
+    return error_system_fault(error) ? "a read has failed that was to prove it an orphan" : finding;
+}
 
 /* A page that was lost reads as an empty one, and the rows that it had would name files. */
 static Status
-find_blank_page(const Survey *survey, const Relation *catalog, bool *blank)
+find_blank_page(const Survey *survey, const Relation *catalog, const char **doubt)
 {
     const Storage *storage = &survey->cluster->storage;
     Reader *reader = NULL;
     uint8_t *page;
     Fork fork;
 
-    *blank = true;
+    *doubt = lost_page;
     if (!catalog)
         return OK;
     TRY(ALLOC(page, storage->layout.block_size));
@@ -32,15 +40,17 @@ find_blank_page(const Survey *survey, const Relation *catalog, bool *blank)
     Status status = fork_find(storage, catalog->locator, MAIN_FORK, true, &fork);
     if (status == OK)
         status = reader_create(storage, &reader);
-    *blank = status != OK || fork.nblocks < catalog->pages;
-    for (BlockNumber block = 0; !*blank && block < fork.nblocks; block++)
+
+    bool blank = status != OK || fork.nblocks < catalog->pages;
+    for (BlockNumber block = 0; !blank && block < fork.nblocks; block++)
     {
         status = reader_read(reader, &fork, block, 1, page);
-        *blank = status != OK || bytes_are_zero(page, storage->layout.block_size);
+        blank = status != OK || bytes_are_zero(page, storage->layout.block_size);
     }
     if (reader)
         reader_free(reader);
     free(page);
+    *doubt = blank ? fault_or(status, lost_page) : NULL;
     return error_forgive_local(status);
 }
 
@@ -69,18 +79,15 @@ doubt_catalogs(const Survey *survey, const Database *own, const char **doubt)
     for (size_t i = 0; i < catalog->ndatabases && !*doubt; i++)
     {
         const Database *database = &catalog->databases[i];
-        bool blank = false;
 
         if (own ? database != own : database->half_dropped)
             continue;
-        if (database->error == OK)
-            TRY(find_blank_page(
-                survey, database_relation(database, own ? PG_CLASS_OID : PG_DATABASE_OID), &blank));
         if (database->error != OK)
             *doubt = "the catalogs of a database cannot be read";
-        else if (blank)
-            *doubt = "its catalog may have lost a page";
-        else if (lacks_a_file(survey, database))
+        else
+            TRY(find_blank_page(
+                survey, database_relation(database, own ? PG_CLASS_OID : PG_DATABASE_OID), doubt));
+        if (!*doubt && lacks_a_file(survey, database))
             *doubt = "the catalog names a file that is missing";
     }
     return OK;
@@ -113,8 +120,8 @@ doubt_shutdown(const Cluster *cluster, const char **doubt)
 
     if (status == OK || status->kind == ERR_NO_MEMORY)
         return status;
+    *doubt = fault_or(status, "the WAL does not end with the shutdown that pg_control tells of");
     error_free(status);
-    *doubt = "the WAL does not end with the shutdown that pg_control tells of";
     return OK;
 }
 
