@@ -62,7 +62,7 @@ static void
 note_failure(OpenFile *found, Status status)
 {
     if (error_system_fault(status))
-        found->fault = status->os_error;
+        found->fault = status->os_error; /* NOLINT(*.NullDereference): OK has no fault */
     error_free(status);
 }
 
