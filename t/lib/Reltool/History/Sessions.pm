@@ -80,6 +80,14 @@ sub _end_prepared {
     return $self->_run($session, $self->{dice}->pick(qw(COMMIT ROLLBACK)) . " PREPARED '$name'");
 }
 
+# Early releases of 12 build an index CONCURRENTLY without the rows of a prepared transaction.
+sub _maintain {
+    my ($self, $session) = @_;
+    my $sql = $self->{schema}->maintenance($self->_is_quiet);
+    return if $sql =~ /CONCURRENTLY/ && @{ $self->{prepared} } && $self->{cluster}->major == 12;
+    return $self->_run($session, $sql);
+}
+
 sub _is_quiet {
     my ($self) = @_;
     return !@{ $self->{prepared} } && !any { $_ && $_->{depth} } @{ $self->{sessions} };
@@ -99,10 +107,10 @@ sub _step {
         sub { $self->_end($session, 'PREPARE') }  => 1,
       )
       : (
-        sub { $self->_work($session) }                                                => 6,
-        sub { $self->_begin($session) }                                               => 8,
-        sub { $self->_end_prepared($session) }                                        => 2,
-        sub { $self->_run($session, $self->{schema}->maintenance($self->_is_quiet)) } => 2,
+        sub { $self->_work($session) }         => 6,
+        sub { $self->_begin($session) }        => 8,
+        sub { $self->_end_prepared($session) } => 2,
+        sub { $self->_maintain($session) }     => 2,
       );
     return $dice->weighted(@choices)->();
 }
