@@ -7,6 +7,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use List::Util       qw(sum0);
 use Reltool::Campaign qw(thorough);
+use Reltool::DryRun  qw(agrees_ok);
 use Reltool::Index   qw(unknown_method);
 use Reltool::Reindex qw(bloated_table invalid_indexes rebuilds required_steps);
 use Reltool::Test;
@@ -192,6 +193,16 @@ subtest 'the proof' => sub {
     }
     is_refused($plain->copy, qr/not fit.*"nonsense"/, 'a server that does not start',
         '--server-option=nonsense=1');
+};
+
+subtest 'a proof that no rebuild follows' => sub {
+    my $cluster = altered('VACUUM FULL t');
+    $cluster->start->psql('VACUUM t');
+    exits($cluster->stop->reltool(qw(compact -t t --no-sync)), 0, 'leaves the next run nothing to do');
+    my ($dry, $run) = agrees_ok($cluster, [qw(compact -t t --reindex)]);
+    is_deeply([ @{$run}{qw(rebuilds wal_bytes)} ], [ [], 0 ], 'only the server has run');
+    isnt($run->{bytes_freed_net}, $dry->{bytes_freed_net}, 'and its cache files count in the net gain');
+    $cluster->destroy;
 };
 
 subtest 'a rebuild that fails' => sub {

@@ -2,6 +2,7 @@
  * compact --reindex. No journal may reach across a run of the server, so the compaction is a whole
  * run of its own, as within a rescue, and the fence in PG_VERSION stands from first to last.
  */
+#include "command/common/inexact.h"
 #include "command/reclaim/parts.h"
 #include "command/reindex/reindex.h"
 #include "task.h"
@@ -66,7 +67,13 @@ compact_and_rebuild(FileRun *run, RunResult *result)
         TRY(RECLAIM_NOTE(run->result, warnings,
                          "a dry run does not start the server, so whether it can load each index's "
                          "libraries and has its collations is not known"));
-    return compact_behind_fence(run, is_needed, result);
+    TRY(compact_behind_fence(run, is_needed, result));
+
+    /* The trial takes place even if no index turns out to need a rebuild. */
+    if (IS_DRY(run) && is_needed)
+        TRY(inexact_note(result, NULL, "bytes_freed_net", INEXACT_ABOUT,
+                         "the trial of the server removes and writes relation cache files"));
+    return OK;
 }
 
 void
