@@ -89,7 +89,7 @@ subtest 'after a clean shutdown' => sub {
         my $reads = @{ $work->reltool(@words, { shim => \%shim })->{calls} };
         my ($orphan) = grep { $_->{path} eq "$database/99999" }
           @{ $work->reltool_json(@words, { shim => { %shim, fail_at => $reads } })->{json}{files} };
-        like("$orphan->{action} $orphan->{reason}", qr/^keep a read has failed/, "a failed read of $path is no finding");
+        like("$orphan->{action} $orphan->{reason}", qr{^keep a read has failed.*: Input/output error$}, "a failed read of $path is no finding");
     }
     is_deeply(orphans_removed(), ["$database/99999"], 'with no doubt left, it goes');
 };

@@ -145,7 +145,7 @@ remove_new_orphans(FileRun *run, OrphanJudge *judge, Files *files)
 Status
 file_run_remove_new_orphans(FileRun *run)
 {
-    OrphanJudge judge = {.survey = &run->survey};
+    OrphanJudge judge = {.survey = &run->survey, .arena = RUN_ARENA(run)};
     Files *files;
 
     TRY(files_open(run->cluster, run->request->change.no_sync, &files));

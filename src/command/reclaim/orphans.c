@@ -17,17 +17,21 @@ static const char until_recovery[] = "only recovery can tell whether it is an or
 static const char lost_page[] = "its catalog may have lost a page";
 
 /* A call that has failed proves nothing about the cluster, so it is named instead of a finding. */
-static const char *
-fault_or(Status error, const char *finding)
+static Status
+name_fault(const OrphanJudge *judge, int fault, const char **doubt)
 {
-    return error_system_fault(error) ? "a read has failed that was to prove it an orphan" : finding;
+    if (!fault)
+        return OK;
+    return GOT(*doubt = arena_printf(judge->arena,
+                                     "a read has failed that was to prove it an orphan: %s",
+                                     strerror(fault)));
 }
 
 /* A page that was lost reads as an empty one, and the rows that it had would name files. */
 static Status
-find_blank_page(const Survey *survey, const Relation *catalog, const char **doubt)
+find_blank_page(const OrphanJudge *judge, const Relation *catalog, const char **doubt)
 {
-    const Storage *storage = &survey->cluster->storage;
+    const Storage *storage = &judge->survey->cluster->storage;
     Reader *reader = NULL;
     uint8_t *page;
     Fork fork;
@@ -50,8 +54,12 @@ find_blank_page(const Survey *survey, const Relation *catalog, const char **doub
     if (reader)
         reader_free(reader);
     free(page);
-    *doubt = blank ? fault_or(status, lost_page) : NULL;
-    return error_forgive_local(status);
+
+    int fault = error_system_fault(status);
+
+    *doubt = blank ? lost_page : NULL;
+    TRY(error_forgive_local(status));
+    return name_fault(judge, fault, doubt);
 }
 
 /* The orphan may be that relation's file, under the name that it had at another time. */
@@ -72,8 +80,9 @@ lacks_a_file(const Survey *survey, const Database *database)
 
 /* For a directory that is no database's own, all must be sound. */
 static Status
-doubt_catalogs(const Survey *survey, const Database *own, const char **doubt)
+doubt_catalogs(const OrphanJudge *judge, const Database *own, const char **doubt)
 {
+    const Survey *survey = judge->survey;
     const Catalog *catalog = survey->catalog;
 
     for (size_t i = 0; i < catalog->ndatabases && !*doubt; i++)
@@ -86,7 +95,7 @@ doubt_catalogs(const Survey *survey, const Database *own, const char **doubt)
             *doubt = "the catalogs of a database cannot be read";
         else
             TRY(find_blank_page(
-                survey, database_relation(database, own ? PG_CLASS_OID : PG_DATABASE_OID), doubt));
+                judge, database_relation(database, own ? PG_CLASS_OID : PG_DATABASE_OID), doubt));
         if (!*doubt && lacks_a_file(survey, database))
             *doubt = "the catalog names a file that is missing";
     }
@@ -113,16 +122,17 @@ doubt_recovery(OrphanJudge *judge, const Database *database, const char **doubt)
 
 /* A pg_control from before the rest of a copy says "shut down" of catalogs that are a draft. */
 static Status
-doubt_shutdown(const Cluster *cluster, const char **doubt)
+doubt_shutdown(const OrphanJudge *judge, const char **doubt)
 {
     WalEnd end;
-    Status status = wal_end_find(cluster, &end);
+    Status status = wal_end_find(judge->survey->cluster, &end);
+    int fault = error_system_fault(status);
 
     if (status == OK || status->kind == ERR_NO_MEMORY)
         return status;
-    *doubt = fault_or(status, "the WAL does not end with the shutdown that pg_control tells of");
     error_free(status);
-    return OK;
+    *doubt = "the WAL does not end with the shutdown that pg_control tells of";
+    return name_fault(judge, fault, doubt);
 }
 
 /* The survey does without the directory, and then knows of no prepared transaction. */
@@ -149,12 +159,12 @@ doubt_directory(OrphanJudge *judge, const Directory *directory, const char **dou
     else if (!survey->lists_all_files || !survey->catalog)
         *doubt = "not all of the cluster can be read";
     else if (survey_is_current(survey))
-        TRY(doubt_shutdown(survey->cluster, doubt));
+        TRY(doubt_shutdown(judge, doubt));
     else
         TRY(doubt_recovery(judge, database, doubt));
     if (!*doubt)
         TRY(doubt_prepared(survey->cluster, doubt));
-    return *doubt ? OK : doubt_catalogs(survey, database, doubt);
+    return *doubt ? OK : doubt_catalogs(judge, database, doubt);
 }
 
 Status

@@ -5,11 +5,12 @@
 #include "survey/survey.h"
 #include "wal/read/replay.h"
 
-/* Fill in the first two, and leave the rest zeros. */
+/* Fill in the first three, and leave the rest zeros. */
 typedef struct OrphanJudge
 {
     const Survey *survey;
     const Monitor *monitor;
+    Arena *arena;
 
     bool has_replay;
     Replay replay;
@@ -17,7 +18,8 @@ typedef struct OrphanJudge
     const char *directory_doubt;
 } OrphanJudge;
 
-/* For a file in CATEGORY_ORPHANS: why it must stay, as a phrase that lives for ever; or NULL. */
+/* For a file in CATEGORY_ORPHANS: why it must stay, as a phrase that lasts as the arena does; or
+ * NULL. */
 MUST_USE Status orphan_doubt(OrphanJudge *judge, const File *file, const char **doubt);
 void orphan_judge_free(OrphanJudge *judge);
 

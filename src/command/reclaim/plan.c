@@ -420,7 +420,7 @@ plan_reclaim(const Survey *survey, const ReclaimOptions *options, const Monitor 
                        .options = options,
                        .arena = arena,
                        .items = items,
-                       .orphans = {.survey = survey, .monitor = monitor}};
+                       .orphans = {.survey = survey, .monitor = monitor, .arena = arena}};
     Status status = list_unlogged(&planner);
 
     if (status == OK)
