@@ -7,7 +7,7 @@ use warnings;
 use File::Find qw(find);
 use FindBin;
 use lib "$FindBin::Bin/../lib";
-use List::Util qw(max min sum0);
+use List::Util qw(min sum0);
 use Reltool::Noise qw(with_noise);
 use Reltool::Test;
 use Test::More;
@@ -131,7 +131,8 @@ for my $case (@cases) {
         $cluster->psql('CHECKPOINT');
 
         my $returned = $grown - bytes_in($wal);
-        $returned = max(0, min($returned, $grown - $before));    # it may have made a segment in advance
+        $returned = 0 if $returned == -$MB;               # it has made a segment in advance
+        $returned = min($returned, $grown - $before);    # the report speaks of the growth alone
         is($returned / $MB, $report->{pg_wal_return_bytes} / $MB, 'the first checkpoint gives back what it says');
         $cluster->stop;
     };

@@ -13,12 +13,18 @@
 #include "wal/read/followers.h"
 #include "wal/write/space.h"
 
+static Lsn
+start_of_wal(const Cluster *cluster, const RunResult *result)
+{
+    return result->wal_start != 0 ? result->wal_start : cluster->control.checkpoint_at;
+}
+
 /* A run fills the spare segments first, and makes the others whole. */
 static int64_t
 foresee_wal_growth(const Cluster *cluster, const RunResult *result)
 {
     WalFormat format = wal_format(&cluster->control);
-    Lsn start = Max(result->wal_start, cluster->control.checkpoint_at);
+    Lsn start = start_of_wal(cluster, result);
     Lsn end = wal_finishing_limit(&format, start + result->wal_bytes);
     int64_t growth = 0;
 
@@ -121,7 +127,7 @@ conclude(const Cluster *cluster, const Footprint *before, RunResult *result)
         net->wal_growth = foresee_wal_growth(cluster, result);
         net->bytes = result_gain(result) + net->other_gain - net->map_growth - net->wal_growth;
         now.wal_bytes = footprint_of_wal(cluster) + net->wal_growth;
-        wal_end = Max(result->wal_start, wal_end) + result->wal_bytes;
+        wal_end = start_of_wal(cluster, result) + result->wal_bytes;
     }
     if (net->wal_growth > 0)
         foresee_wal_return(cluster, now.wal_bytes, wal_end, net);
