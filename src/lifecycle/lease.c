@@ -61,8 +61,10 @@ typedef struct Probe
 static void
 note_failure(OpenFile *found, Status status)
 {
-    if (error_system_fault(status))
-        found->fault = status->os_error; /* NOLINT(*.NullDereference): OK has no fault */
+    int fault = error_system_fault(status);
+
+    if (fault)
+        found->fault = fault;
     error_free(status);
 }
 

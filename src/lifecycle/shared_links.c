@@ -202,11 +202,12 @@ check_neighbours(Check *check, const char *link, const char *used, const char *t
     if (!check->knows_neighbours)
     {
         Status status = processes_find_neighbours(check->cluster, &check->neighbours);
+        int fault = error_system_fault(status);
 
-        if (status != OK && !error_system_fault(status))
+        if (status != OK && !fault)
             return status;
-        if (status != OK)
-            check->look_errno = status->os_error;
+        if (fault)
+            check->look_errno = fault;
         error_free(status);
     }
     check->knows_neighbours = true;
