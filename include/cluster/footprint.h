@@ -7,13 +7,14 @@
 typedef struct Footprint
 {
     bool is_measured;
-    size_t nproblems; /* files and directories that could not be read */
+    bool lacked_memory; /* it was tried, and is not measured */
+    size_t nproblems;   /* files and directories that could not be read */
     int64_t bytes;
     int64_t map_bytes; /* of those, in free-space and visibility maps */
     int64_t wal_bytes; /* and in pg_wal */
 } Footprint;
 
-/* Takes a stat() of each file. It is not measured if memory runs out. */
+/* Takes a stat() of each file. */
 Footprint footprint_measure(const Cluster *cluster);
 
 /* The files in pg_wal alone, which is quick. */

@@ -35,8 +35,11 @@ lifecycle_open(Lifecycle *lifecycle, const char *data_directory, const ChangeOpt
         TRY(cluster_lock_take(lifecycle->cluster, options, &lifecycle->lock));
     TRY(require_usable_control(lifecycle->cluster));
     TRY(after_file_check(lifecycle->cluster, options));
-    if (options->footprint && !options->footprint->is_measured && !options->dry_run)
-        *options->footprint = footprint_measure(lifecycle->cluster);
+
+    /* A run within another must not measure anew: the outer one has changed files by then. */
+    Footprint *before = options->footprint;
+    if (before && !before->is_measured && !before->lacked_memory && !options->dry_run)
+        *before = footprint_measure(lifecycle->cluster);
     return OK;
 }
 

@@ -13,6 +13,7 @@
 #include "wal/read/followers.h"
 #include "wal/write/space.h"
 
+/* A dry rescue does not know where its WAL would start. */
 static Lsn
 start_of_wal(const Cluster *cluster, const RunResult *result)
 {
@@ -105,13 +106,22 @@ foresee_wal_return(const Cluster *cluster, int64_t wal_bytes, Lsn end, NetGain *
 }
 
 static void
+warn_of_omission(RunResult *result, const char *cause)
+{
+    error_free(result_add_text(result, &result->warnings,
+                               "the net gain leaves out the maps and the WAL: %s", cause));
+}
+
+static void
 conclude(const Cluster *cluster, const Footprint *before, RunResult *result)
 {
     NetGain *net = &result->net;
     Footprint now = before->is_measured ? footprint_measure(cluster) : (Footprint){0};
     Lsn wal_end = cluster->control.checkpoint_at;
 
-    if (now.is_measured)
+    if (before->lacked_memory || now.lacked_memory)
+        warn_of_omission(result, "there was no memory to measure the files");
+    else if (now.is_measured)
     {
         /* What can never be read, as a lost+found, is missing from both sums. */
         if (now.nproblems != before->nproblems)
@@ -151,9 +161,7 @@ net_conclude(const Request *request, RunResult *result)
     if (status == OK && cluster->control_error == OK)
         conclude(cluster, before, result);
     else
-        error_free(result_add_text(result, &result->warnings,
-                                   "the net gain leaves out the maps and the WAL: %s",
-                                   (status != OK ? status : cluster->control_error)->message));
+        warn_of_omission(result, (status != OK ? status : cluster->control_error)->message);
     error_free(status);
     cluster_close(cluster);
 }
