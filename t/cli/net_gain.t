@@ -108,6 +108,31 @@ subtest 'the other commands' => sub {
     is($cluster->reltool_json(qw(vacuum -t typo))->{json}{bytes_freed_net}, 0, 'a refusal gains nothing');
 };
 
+# Returns the run, and its figures or else what it warns of.
+sub figures_with {
+    my (%options) = @_;
+    my $run       = $cluster->reset_to($original)->reltool_json(qw(compact --no-sync -j1 -t wide), \%options);
+    my $report    = $run->{json} // {};
+    return $run, $run->{exit} != 0 ? 'failed'
+      : "@{ $report->{warnings} }" =~ /net gain (may be wrong|leaves out.*no memory to measure|leaves out)/ ? $1
+      : "@{$report}{qw(bytes_freed_net pg_wal_growth_bytes)}";
+}
+
+subtest 'files that cannot be measured' => sub {
+    my %shim = (calls => ['stat'], path => '/pg_wal/0');
+    my ($run, $right) = figures_with(shim => \%shim);
+    is((figures_with(shim => { %shim, fail_at => scalar @{ $run->{calls} } }))[1],
+        'may be wrong', 'a failed look at a segment gets a warning');
+
+    my $count = write_file(scratch_dir() . '/count', q{});
+    my %env   = (LD_PRELOAD => stage(checkout() . '/.build/starve.so'), STARVE_COUNT => $count);
+    figures_with(env => \%env);
+    my $requests = read_file($count);
+    my @said     = map { (figures_with(env => { %env, STARVE_AT => $requests - 3 * $_ }))[1] } 0 .. 7;
+    ok((grep { /no memory to measure/ } @said), 'so does a lack of memory');
+    is_deeply([ grep { /^-?\d/ && $_ ne $right } @said ], [], 'and figures without one are right');
+};
+
 my $keep  = $cluster->major >= 13 ? 'wal_keep_size' : 'wal_keep_segments';
 my @cases = (
     [ {}, qr/would give back \d+ MB of pg_wal at its first checkpoint/ ],
