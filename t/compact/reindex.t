@@ -199,6 +199,7 @@ subtest 'a proof that no rebuild follows' => sub {
     my $cluster = altered('VACUUM FULL t');
     $cluster->start->psql('VACUUM t');
     exits($cluster->stop->reltool(qw(compact -t t --no-sync)), 0, 'leaves the next run nothing to do');
+    write_file($cluster->path('base/1/pg_internal.init'), 'x' x 50_001);    # every start removes it
     my ($dry, $run) = agrees_ok($cluster, [qw(compact -t t --reindex)]);
     is_deeply([ @{$run}{qw(rebuilds wal_bytes)} ], [ [], 0 ], 'only the server has run');
     isnt($run->{bytes_freed_net}, $dry->{bytes_freed_net}, 'and its cache files count in the net gain');
