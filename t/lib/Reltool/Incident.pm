@@ -207,20 +207,39 @@ sub _write_new_wal {
     die "after $written bytes of new WAL; free: " . $site->free_space . "\n$error\n";
 }
 
+sub _asks_for_room {
+    my ($run) = @_;
+    return $run->{stderr} =~ /not enough free (?:space|inodes) in "pg_wal"/;
+}
+
+# The segment in use and the two spare ones that reclaim keeps can be all that the volume takes.
+sub _holds_only_spares {
+    my ($report) = @_;
+    my @kept = grep { $_->{action} eq 'keep' && $_->{kind} =~ /_wal$/ } @{ $report->{files} };
+    return @kept == 2 && !grep { $_->{kind} ne 'future_wal' } @kept;
+}
+
 # A segment passes through pg_wal on its way. If unspool finds no room there, the ballast and
 # the old WAL go, and the server is stopped, or it would take that room for itself.
 sub _unspool {
     my ($self) = @_;
     return if !$self->{spool} || !(() = glob "$self->{spool}/*");
-    my $cluster = $self->{site}->cluster;
+    my $site    = $self->{site};
+    my $cluster = $site->cluster;
     my $run     = $cluster->reltool('unspool', $self->{spool});
-    if ($run->{stderr} =~ /not enough free (?:space|inodes) in "pg_wal"/) {
+    if (_asks_for_room($run)) {
         push @{ $self->{notes} }, 'unspool asked for room';
-        $self->{site}->drop_ballast;
+        $site->drop_ballast;
         my @granted = grep { $_ eq '--ignore-wal-keep-size' } @{ $self->{options} };
-        $cluster->stop->reltool('reclaim', @granted, $self->{site}->vouching_options);
+        my @reclaim = ('reclaim', @granted, $site->vouching_options);
+        my $report  = $cluster->stop->reltool_json(@reclaim)->{json};
         $run = $cluster->reltool('unspool', $self->{spool});
-        $self->{site}->try_start_mended or return 'the server does not start after unspool';
+        if (_asks_for_room($run) && _holds_only_spares($report)) {
+            push @{ $self->{notes} }, 'WAL moved for unspool';
+            $cluster->reltool(@reclaim, '--move-wal=' . $site->second_disk_dir);
+            $run = $cluster->reltool('unspool', $self->{spool});
+        }
+        $site->try_start_mended or return 'the server does not start after unspool';
     }
     return $run->{exit} ? "unspool exits with $run->{exit}: $run->{stderr}" : ();
 }
