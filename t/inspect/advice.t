@@ -8,7 +8,7 @@ use File::Basename qw(dirname);
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Reltool::Doubt    qw(holds_in_doubt);
-use Reltool::FullDisk qw(small_cluster burn_wal segments rows);
+use Reltool::FullDisk qw(small_cluster disk_dir burn_wal segments rows);
 use Reltool::Test;
 use Reltool::Volume qw(need_volumes);
 use Test::More;
@@ -31,7 +31,7 @@ sub paste {
     my ($command, $other_disk, %env) = @_;
     return run_command(
         [ 'sh', '-c', $command =~ s/^pg_reltool/tool_path()/er ],
-        env => { OTHER_DISK => $other_disk // scratch_dir('other'), %env }
+        env => { OTHER_DISK => $other_disk // disk_dir(), %env }
     );
 }
 
@@ -163,7 +163,7 @@ subtest 'a full pg_wal that is a mount point' => sub {
     run_or_die([ 'cp', '-a', "$aside/.", $wal ]);
     $volume->fill;
     like(
-        $cluster->reltool('reclaim', '--move-wal=' . scratch_dir('other') . '/wal')->{stderr},
+        $cluster->reltool('reclaim', '--move-wal=' . disk_dir() . '/wal')->{stderr},
         qr/is a mount point/,
         'cannot be moved'
     );
