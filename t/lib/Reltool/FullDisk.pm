@@ -82,10 +82,14 @@ sub update_until_panic {
     my $message   = q{SELECT pg_logical_emit_message(true, 'x', repeat('x', 300000));};
 
     # A table that cannot grow is only an error. WAL that cannot be written is the end.
-    $cluster->try_psql("$message\n" x 500) if $update->{stderr} !~ /PANIC|connection/;
+    my $final = $update->{stderr} =~ /PANIC|connection/ ? $update : $cluster->try_psql("$message\n" x 500);
+
+    # On btrfs even an overwrite can fail. With no buffer to be had, the server neither works nor dies.
+    my $is_stuck = $final->{stderr} =~ /could not write block .*No space left/;
+    $cluster->crash if $is_stuck;
     wait_until('the server to die', sub { !$cluster->is_running });
     croak 'the server did not PANIC: ' . $cluster->log_text
-      if $cluster->log_text !~ /PANIC: .*No space left/;
+      if !$is_stuck && $cluster->log_text !~ /PANIC: .*No space left/;
     return 20_000 * grep { $_ eq 'committed' } split /\n/, $update->{stdout};
 }
 
