@@ -6,7 +6,7 @@ use warnings;
 use File::Path qw(remove_tree);
 use FindBin;
 use lib "$FindBin::Bin/../lib";
-use Reltool::FullDisk qw(cluster_on small_cluster burn_wal disk_dir split_off);
+use Reltool::FullDisk qw(cluster_on small_cluster burn_wal disk_dir segments split_off);
 use Reltool::Shim qw(tree_bytes);
 use Reltool::Test;
 use Reltool::Volume qw(need_volumes file_systems);
@@ -174,6 +174,10 @@ subtest 'pg_wal is a full mount point, and the archiver fails' => sub {
     my $command = $cluster->psql('SHOW archive_command');
     my $message = q{SELECT pg_logical_emit_message(true, 'x', repeat('x', 300000));};
     $cluster->stop->configure(archive_command => 'false');
+
+    # What initdb has left may not fit into the volume.
+    my $in_use = $cluster->controldata->{"Latest checkpoint's REDO WAL file"};
+    unlink map { $cluster->path("pg_wal/$_") } grep { $_ gt $in_use } segments($cluster);
 
     my $moved = $cluster->dir . '/wal';
     rename $cluster->path('pg_wal'), $moved or die "rename: $!\n";
