@@ -85,7 +85,7 @@ sub update_until_panic {
     my $final = $update->{stderr} =~ /PANIC|connection/ ? $update : $cluster->try_psql("$message\n" x 500);
 
     # On btrfs even an overwrite can fail. With no buffer to be had, the server neither works nor dies.
-    my $is_stuck = $final->{stderr} =~ /could not write block .*No space left/;
+    my $is_stuck = $final->{stderr} =~ /could not write block .*No space left/ && $final->{stderr} !~ /PANIC/;
     $cluster->crash if $is_stuck;
     wait_until('the server to die', sub { !$cluster->is_running });
     croak 'the server did not PANIC: ' . $cluster->log_text
