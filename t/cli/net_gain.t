@@ -43,8 +43,7 @@ $cluster->psql(<<~'SQL', with_noise(400));
 $cluster->stop;
 
 # The server has recycled what the load wrote.
-my $redo = $cluster->controldata->{"Latest checkpoint's REDO WAL file"};
-unlink grep { m{/([0-9A-F]{24})$} && $1 gt $redo } glob $cluster->path('pg_wal/*');
+$cluster->remove_spare_segments;
 my $original = $cluster->copy;
 
 # Makes a dry run and the run, and compares both with the files.

@@ -85,8 +85,7 @@ subtest 'with no room for the WAL on its own disk' => sub {
 
     # The rest of a segment would hold this table's WAL.
     $cluster->start->psql(q{SELECT pg_switch_wal(); SELECT pg_logical_emit_message(true, '', repeat('x', 15 << 20))});
-    my $current = $cluster->stop->controldata->{q{Latest checkpoint's REDO WAL file}};
-    unlink grep { $_ gt "$wal/$current" } glob "$wal/0*";
+    $cluster->stop->remove_spare_segments;
 
     my $full  = { shim => { quota => { $wal => tree_bytes($wal) } } };
     my $state = $cluster->fingerprint;

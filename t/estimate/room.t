@@ -21,8 +21,7 @@ my ($cluster, $volume) = cluster_on('tmpfs', free => 60, conf => { autovacuum =>
 my @vacuum = qw(vacuum -t wide);
 
 # Without the segments that lie ready, the run must make its own.
-my $current = $cluster->stop->controldata->{"Latest checkpoint's REDO WAL file"};
-unlink grep { m{/([[:xdigit:]]{24})$} && $1 gt $current } glob $cluster->path('pg_wal/*');
+$cluster->stop->remove_spare_segments;
 
 my $peak = $cluster->reltool_json(@vacuum, '--estimate')->{json}{peak_disk_bytes};
 cmp_ok($peak, '>', 16 * 2**20, 'the WAL needs room');

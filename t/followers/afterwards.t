@@ -26,8 +26,7 @@ my $backup = $primary->base_backup;
 my $names  = relation_names($primary);
 my $rows   = snapshot($primary->stop, tables => ['mixed']);
 
-my $current = $primary->controldata->{q{Latest checkpoint's REDO WAL file}};
-unlink grep { m{/([0-9A-F]{24})$} && $1 gt $current } glob $primary->path('pg_wal/*');
+$primary->remove_spare_segments;
 my $full = { shim => { quota => { $primary->datadir => tree_bytes($primary->datadir) } } };
 my $run  = run_offline($primary, 'vacuum', '-t', 'mixed', '--journal-dir', scratch_dir(), $full);
 cmp_ok($run->{json}{wal_bytes}, '>', 2**20, 'it wrote more WAL than there was room for');

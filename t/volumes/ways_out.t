@@ -6,7 +6,7 @@ use warnings;
 use File::Path qw(remove_tree);
 use FindBin;
 use lib "$FindBin::Bin/../lib";
-use Reltool::FullDisk qw(cluster_on small_cluster burn_wal disk_dir segments split_off);
+use Reltool::FullDisk qw(cluster_on small_cluster burn_wal disk_dir split_off);
 use Reltool::Shim qw(tree_bytes);
 use Reltool::Test;
 use Reltool::Volume qw(need_volumes file_systems);
@@ -176,8 +176,7 @@ subtest 'pg_wal is a full mount point, and the archiver fails' => sub {
     $cluster->stop->configure(archive_command => 'false');
 
     # What initdb has left may not fit into the volume.
-    my $in_use = $cluster->controldata->{"Latest checkpoint's REDO WAL file"};
-    unlink map { $cluster->path("pg_wal/$_") } grep { $_ gt $in_use } segments($cluster);
+    $cluster->remove_spare_segments;
 
     my $moved = $cluster->dir . '/wal';
     rename $cluster->path('pg_wal'), $moved or die "rename: $!\n";

@@ -214,6 +214,14 @@ sub stop {
     return $self;
 }
 
+# Of a server that was shut down: the segments after that of its checkpoint.
+sub remove_spare_segments {
+    my ($self) = @_;
+    my $current = $self->controldata->{q{Latest checkpoint's REDO WAL file}};
+    unlink grep { m{/([0-9A-F]{24})\z} && $1 gt $current } glob $self->path('pg_wal/*');
+    return $self;
+}
+
 sub crash { my ($self) = @_; return $self->stop('immediate') }
 sub restart { my ($self, %options) = @_; return $self->stop->start(%options) }
 
