@@ -124,6 +124,7 @@ typedef struct ArchiveSummary
     bool saves_room;
     uint64_t new_segments; /* if so, the most that the run adds after the one in which it began */
     uint64_t files;        /* that this process has archived or spooled */
+    uint64_t unread_files; /* that still wait, though the command has succeeded */
     Status failure;        /* the caller owns it */
 } ArchiveSummary;
 

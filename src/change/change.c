@@ -370,7 +370,8 @@ seal(Change *change)
         return OK;
 
     /* An archiver may be at work already, and until the state is saved resume can rewrite these. */
-    if (change->options.wal != WAL_MODE_ARCHIVE)
+    if (change->options.wal != WAL_MODE_ARCHIVE &&
+        cluster_archiving(change->cluster) != ARCHIVING_OFF)
         TRY(wal_space_mark_ready(change->files, change->cluster, format, change->info.stamp,
                                  state->wal.next));
     state->finished = true;

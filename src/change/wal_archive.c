@@ -296,6 +296,39 @@ wal_archive_before_seal(Change *change)
     return reuse_for_the_end(change);
 }
 
+/* An earlier process may have done so, whatever this one was asked for. */
+static Status
+has_offered_wal(const Change *change, bool *has_offered)
+{
+    const WalFormat *format = &change->wal_format;
+    WalSegment first = change->info.stamp / format->segment_size;
+    char ready[WAL_PATH_SIZE];
+
+    TRY(wal_space_is_archived(change->cluster, format, first, has_offered));
+    wal_ready_path(format, first, ready);
+    return *has_offered ? OK : file_exists(change->cluster->storage.directory, ready, has_offered);
+}
+
+/*
+ * Even with archive_mode off, what a command or a spool is still owed must be marked: the next run
+ * hands over only what is ready, and removes the rest.
+ */
+static Status
+mark_what_waits(Change *change)
+{
+    Control before;
+    bool is_owed = change->options.wal == WAL_MODE_ARCHIVE ||
+                   cluster_archiving(change->cluster) != ARCHIVING_OFF;
+
+    if (!is_owed)
+        TRY(has_offered_wal(change, &is_owed));
+    if (!is_owed)
+        return OK;
+    TRY(control_parse(change->info.original_control, &before));
+    return wal_space_mark_ready(change->files, change->cluster, &change->wal_format,
+                                before.checkpoint_at, change->state.wal.next);
+}
+
 Status
 wal_archive_after_seal(Change *change)
 {
@@ -307,21 +340,27 @@ wal_archive_after_seal(Change *change)
     /* While nothing was archived, an earlier process may have filled the disk with segments. */
     if (change->resumed && change->archive.is_open)
         TRY(handover_remove_reusable(change->archive.handover, change->control.checkpoint_at));
-    TRY(wal_space_mark_ready(change->files, change->cluster, &change->wal_format,
-                             change->info.stamp, change->state.wal.next));
+    TRY(mark_what_waits(change));
     return files_sync(change->files);
+}
+
+static const char *
+next_step(const Cluster *cluster, bool is_fenced)
+{
+    if (is_fenced)
+        return "Fix that and run \"pg_reltool resume --wal=archive\", or add --spool-wal=DIR to "
+               "have the WAL go to another disk.";
+    if (cluster_archiving(cluster) == ARCHIVING_OFF)
+        return "Fix that and run the command again before the server starts: archive_mode is off, "
+               "so the server would remove the WAL that was not archived. No resume is needed.";
+    return "Fix that and run the command again. No resume is needed: the WAL that was not archived "
+           "waits for the server in pg_wal.";
 }
 
 /* A command that has been cut short, or whose success was not noted, may refuse to overwrite. */
 static Status
-advise(Status failure, const char *name, bool is_fenced)
+advise(Status failure, const char *name, const char *next)
 {
-    const char *next =
-        is_fenced ? "Fix that and run \"pg_reltool resume --wal=archive\", or add --spool-wal=DIR "
-                    "to have the WAL go to another disk."
-                  : "Fix that and run the command again. No resume is needed: the WAL that was not "
-                    "archived waits for the server in pg_wal.";
-
     if (!name)
         return with_hint(failure, "%s", next);
     return with_hint(failure,
@@ -338,12 +377,13 @@ wal_archive_close(Change *change, bool is_fenced, ArchiveSummary *summary)
 
     *summary = (ArchiveSummary){.is_used = change->options.wal == WAL_MODE_ARCHIVE,
                                 .files = handover ? handover_count(handover) : 0};
+    summary->unread_files = handover ? handover_count_unread(handover) : 0;
     summary->saves_room = archive->saves_room;
     summary->new_segments = archive->lacked;
     if (archive->failure != OK)
     {
-        summary->failure =
-            advise(archive->failure, handover ? handover_failed_on(handover) : NULL, is_fenced);
+        summary->failure = advise(archive->failure, handover ? handover_failed_on(handover) : NULL,
+                                  next_step(change->cluster, is_fenced));
 
         /* What follows the run, such as the rebuilding of indexes, need not stop. */
         monitor_halt(archive->monitor, NULL);

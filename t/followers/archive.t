@@ -61,6 +61,65 @@ subtest 'a command that reads nothing' => sub {
     ok((() = glob $cluster->path('pg_wal/archive_status/*.ready')), '... and the server gets the WAL');
 };
 
+sub ready_names {
+    return map { basename($_, '.ready') } glob $cluster->path('pg_wal/archive_status/*.ready');
+}
+
+# A cluster with several segments that wait, and a table that is still to be vacuumed.
+sub with_backlog {
+    $cluster->reset_to($source)->configure(archive_command => 'false')->start;
+    $cluster->psql(q{SELECT pg_logical_emit_message(true, '', repeat('x', 4 << 20))});
+    $cluster->stop->remove_spare_segments;
+    return ready_names();
+}
+
+subtest 'older WAL that the command does not read' => sub {
+    my @backlog = with_backlog();
+    my $waiting = $cluster->copy;
+    my $run     = $cluster->reltool_json(@VACUUM, '--archive-command=test -f %p');
+    exits($run, 2, 'a command that reads nothing');
+    is($run->{json}{wal_files_archived}, 0, '... has archived nothing');
+    is_deeply([ (ready_names())[ 0 .. $#backlog ] ], \@backlog, '... and all still waits');
+    is_deeply([ grep { !-e $cluster->path("pg_wal/$_") } @backlog ], [], '... in pg_wal');
+
+    $run = $cluster->reset_to($waiting)->reltool(qw(truncate -t t --wal=archive), '--archive-command=test -f %p');
+    like($run->{stderr}, qr/success for ${\ scalar @backlog} waiting WAL files without reading/,
+        'a run that fills no segment warns');
+    is_deeply([ ready_names() ], \@backlog, '... and leaves them');
+
+    # As after a background process has pushed ahead.
+    $cluster->reset_to($waiting);
+    write_file($cluster->archive_dir . "/$_", read_file($cluster->path("pg_wal/$_"))) for @backlog;
+    $run = $cluster->reltool(@VACUUM, '--archive-command=test -f ../archive/%f || cp %p ../archive/%f');
+    exits($run, 0, 'a command that has them already, and reads the next');
+    is_deeply([ ready_names() ], [], '... is believed');
+    unlike($run->{stderr}, qr/without reading/, '... with no warning');
+    $waiting->destroy;
+};
+
+subtest 'a failure with archive_mode=off' => sub {
+    my $first = $source->controldata->{q{Latest checkpoint's REDO WAL file}};
+    my @compact = qw(compact -t t --wal=archive --wal-compression=none --no-sync --archive-command);
+    for my $is_killed (0, 1) {
+        $cluster->reset_to($source)->configure(archive_mode => 'off')->remove_spare_segments;
+        unlink glob $cluster->archive_dir . '/*';
+        if ($is_killed) {
+            ok($cluster->reltool(@compact, 'kill -9 $PPID; false %p')->{signal}, 'a run is killed');
+            exits($cluster->reltool(qw(resume --wal=write --no-sync)), 0, '... and resumed with --wal=write');
+        }
+        else {
+            my $run = $cluster->reltool(@compact, 'false %p');
+            exits($run, 2, 'a command fails');
+            like($run->{stderr}, qr/again before the server starts/, '... and the hint says what is at stake');
+        }
+        exits($cluster->reltool(@VACUUM, '--archive-command=cp %p ../archive/%f'), 0, 'the next run');
+        my $last     = $cluster->controldata->{q{Latest checkpoint's REDO WAL file}};
+        my @archived = map { hex substr $_, 16 } grep { $_ ge $first } names_in($cluster->archive_dir);
+        cmp_ok(scalar @archived, '>', 3, '... hands over what was left');
+        is_deeply(\@archived, [ hex(substr $first, 16) .. hex(substr $last, 16) - 1 ], '... with no gap');
+    }
+};
+
 subtest 'the last segment' => sub {
     for my $mode (qw(on off)) {
         $cluster->reset_to($source)->configure(archive_mode => $mode);
@@ -74,7 +133,7 @@ subtest 'the last segment' => sub {
 subtest 'older WAL' => sub {
     my $undo = $cluster->reset_to($source)->dir . '/undo';
     exits($cluster->reltool((grep { !/archive/ } @VACUUM), "--undo-file=$undo"), 0, 'is left ready');
-    my @ready = map { basename($_, '.ready') } glob $cluster->path('pg_wal/archive_status/*.ready');
+    my @ready = ready_names();
     my $run   = $cluster->reltool(qw(truncate -t t --wal=archive),
         '--archive-command=cp %p ../archive/%f && echo %f >> ../order');
     exits($run, 0, 'and archived by the next run');
@@ -117,6 +176,14 @@ subtest 'no gap is left in pg_wal' => sub {
     unlink glob $cluster->path('pg_wal/archive_status/*');
     exits($cluster->reltool(@VACUUM, '--archive-command=cp %p ../archive/%f'), 0, 'with archive_mode=off');
     is($first_gap->(), undef, '... there is none either');
+
+    my ($oldest) = with_backlog();
+    link $cluster->path("pg_wal/$oldest"), $cluster->dir . '/link' or die "link: $!\n";
+    $cluster->start->psql('CREATE TABLE small AS SELECT 1; DELETE FROM small');
+    $cluster->stop->remove_spare_segments;
+    exits($cluster->reltool(qw(vacuum -t small --wal=archive), '--archive-command=cp %p ../archive/%f'),
+        0, 'with an old segment that cannot be reused');
+    is($first_gap->(), undef, '... nor after that');
     return if $cluster->major < 17;
 
     exits($cluster->reset_to($source)->reltool(@VACUUM), 0, 'after a run');
@@ -141,15 +208,19 @@ subtest 'a segment that is marked as done before it is filled' => sub {
     }
 };
 
-subtest 'a checkpoint that reaches from one segment into the next' => sub {
-    my $MB     = 2**20;
-    my $padded = $source->copy->configure(archive_mode => 'off');
-    my $place  = sub { return hex($_[0]->controldata->{'Latest checkpoint location'} =~ s{.*/}{}r) % $MB };
-    my $wanted = $MB - 56;
-    my @words  = (@VACUUM, '-j1', '--archive-command=cat %p >/dev/null');
-    my ($at, $start, $run);
+my $MB = 2**20;
 
-    # Each try moves the run's start by what its end has missed, less the headers of the WAL's pages.
+sub place {
+    my ($stopped) = @_;
+    return hex($stopped->controldata->{'Latest checkpoint location'} =~ s{.*/}{}r) % $MB;
+}
+
+# Adds WAL to $padded until the checkpoint of a run on its copy reaches from one segment into the next.
+# Each try moves the run's start by what its end has missed, less the headers of the WAL's pages.
+sub run_to_boundary {
+    my ($padded, @words) = @_;
+    my $wanted = $MB - 56;
+    my ($at, $start, $run);
     for (1 .. 8) {
         $padded->start;
         $padded->psql(<<~"SQL") if defined $start;
@@ -165,13 +236,21 @@ subtest 'a checkpoint that reaches from one segment into the next' => sub {
             SQL
         my $current = $padded->stop->controldata->{q{Latest checkpoint's REDO WAL file}};
         unlink grep { basename($_) ne $current } glob $padded->path('pg_wal/0*');
+        unlink $cluster->dir . '/undo';
         $run = $cluster->reset_to($padded)->reltool(@words);
-        $at  = $place->($cluster);
+        $at  = place($cluster);
         last if abs($at - $wanted) < 48;
-        $start = ($place->($padded) + $wanted - $at) % $MB & ~7;
+        $start = (place($padded) + $wanted - $at) % $MB & ~7;
     }
     cmp_ok(abs($at - $wanted), '<', 48, 'the run ends so');
     exits($run, 0);
+    return $at;
+}
+
+subtest 'a checkpoint that reaches from one segment into the next' => sub {
+    my $padded = $source->copy->configure(archive_mode => 'off');
+    my @words  = (@VACUUM, '-j1', '--archive-command=cat %p >/dev/null');
+    my $at     = run_to_boundary($padded, @words);
     ok($cluster->try_start, 'and the server finds its checkpoint') or diag($cluster->log_text);
     $cluster->crash;
 
@@ -180,9 +259,16 @@ subtest 'a checkpoint that reaches from one segment into the next' => sub {
     my $kill = { calls => ['write'], path => 'pg_control$', kill_at => 2 };
     ok($cluster->reltool(@words, { shim => $kill })->{signal}, 'a run is killed at its end');
     exits($cluster->reltool(qw(resume --no-sync)), 0, 'resume');
-    is($place->($cluster), $at, '... ends there too');
+    is(place($cluster), $at, '... ends there too');
     ok($cluster->try_start, '... and keeps the checkpoint') or diag($cluster->log_text);
     $cluster->crash;
+
+    $padded->start->psql('CREATE TABLE small WITH (autovacuum_enabled = off) AS SELECT 1; DELETE FROM small');
+    my $undo = $cluster->dir . '/undo';
+    run_to_boundary($padded->stop, qw(vacuum -t small --no-sync), "--undo-file=$undo");
+    my $run = $cluster->reltool_json(qw(truncate -t small --wal=archive), $words[-1]);
+    is($run->{json}{wal_files_archived}, 1, 'a later run archives the only segment that such a run has filled');
+    like($cluster->reltool('undo', $undo)->{stderr}, qr/has been archived/, '... which rules out undo');
     $padded->destroy;
 };
 

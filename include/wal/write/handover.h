@@ -61,6 +61,9 @@ uint64_t handover_held(const Handover *handover, Lsn end);
 /* The files that this process has handed over. */
 uint64_t handover_count(const Handover *handover);
 
+/* Those that still wait, since the command has reported success without using any file. */
+uint64_t handover_count_unread(const Handover *handover);
+
 /* The name of the one on which the command has failed, or NULL. */
 const char *handover_failed_on(const Handover *handover);
 

@@ -39,10 +39,7 @@ MUST_USE Status wal_space_unmark_done(Files *files, const Cluster *cluster, cons
 MUST_USE Status wal_space_is_archived(const Cluster *cluster, const WalFormat *format,
                                       WalSegment segment, bool *is_archived);
 
-/*
- * Unless archiving is known to be off, gives each segment that was filled its .ready file, if it is
- * not archived yet.
- */
+/* Gives each segment that was filled its .ready file, if it is not archived yet. */
 MUST_USE Status wal_space_mark_ready(Files *files, const Cluster *cluster, const WalFormat *format,
                                      Lsn from, Lsn to);
 

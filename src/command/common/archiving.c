@@ -2,11 +2,13 @@
 #include "command/common/archiving.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 
 #include "change/wal_archive.h"
 #include "files/relocate.h"
 #include "storage/disk.h"
 #include "util/shell.h"
+#include "util/units.h"
 #include "wal/read/followers.h"
 #include "wal/write/spool.h"
 
@@ -110,6 +112,17 @@ warn_of_last_segment(const Run *run)
         "copy what is in pg_wal before the server starts");
 }
 
+static Status
+warn_of_unread(const Run *run, uint64_t count)
+{
+    return result_add_text(
+        run->result, &run->result->warnings,
+        "the archive command reported success for %" PRIu64
+        " waiting WAL file%s without reading any, so what waited stays in pg_wal: "
+        "make sure that the command archives before the server starts",
+        count, plural(count));
+}
+
 /* A stop, or a lack of room for the WAL, is what the failure has led to. */
 Status
 archiving_account(const Run *run, ArchiveSummary *summary, Status status)
@@ -133,6 +146,8 @@ archiving_account(const Run *run, ArchiveSummary *summary, Status status)
         error_free(failure);
     }
 
+    if (summary->unread_files > 0)
+        status = first_error(status, warn_of_unread(run, summary->unread_files));
     if (summary->is_used && cluster_archiving(run->cluster) == ARCHIVING_OFF &&
         (summary->files > 0 || run->resumed))
         status = first_error(status, warn_of_last_segment(run));

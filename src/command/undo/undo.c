@@ -108,17 +108,25 @@ require_reclaim_undoable(const Undo *u)
     return OK;
 }
 
+/* A checkpoint can begin in one segment and fill it. */
+static WalSegment
+first_unfilled(const WalFormat *format, const Control *control)
+{
+    WalEnd end = wal_after_record(format, (WalEnd){.next = control->checkpoint_at},
+                                  wal_checkpoint_record_size(format->version));
+
+    return end.next / format->segment_size;
+}
+
 /* A later run with --wal=archive may have archived the run's WAL, and changed nothing else. */
 static Status
 require_none_archived(const Undo *u, const WalFormat *format)
 {
-    WalEnd start = wal_after_record(format, (WalEnd){.next = u->original.checkpoint_at},
-                                    wal_checkpoint_record_size(format->version));
-    WalSegment first = start.next / format->segment_size;
+    WalSegment first = first_unfilled(format, &u->original);
     bool is_archived = false;
 
     if (is_as_left(u) && !u->cluster->fenced &&
-        first < u->cluster->control.checkpoint_at / format->segment_size)
+        first < first_unfilled(format, &u->cluster->control))
         TRY(wal_space_is_archived(u->cluster, format, first, &is_archived));
     if (!is_archived)
         return OK;

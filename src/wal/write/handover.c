@@ -33,7 +33,8 @@ typedef struct WalFile
 {
     char name[WAL_LONGEST_NAME + 1];
     bool is_segment;
-    bool is_reusable; /* of an older one, as it was found */
+    bool may_go;      /* a segment that holds nothing of pg_control's checkpoint */
+    bool is_reusable; /* such a one, if its blocks can take new WAL */
     WalSegment number;
 } WalFile;
 
@@ -54,7 +55,9 @@ struct Handover
     WalSegment last_pinned;
     WalQueue older;      /* ready, and not the run's */
     WalSegment next_own; /* the first of the run's that may still wait */
-    WalQueue reusable;   /* by number */
+    WalQueue unread;     /* the command has succeeded for these, but is not yet believed */
+    bool is_believed;    /* it has been seen to use a file */
+    WalQueue archived;   /* those that may go, by number */
     uint64_t count;
     WalFile failed_on;
 
@@ -88,7 +91,8 @@ paths_of(const WalFile *file)
 static WalFile
 own_segment(const Handover *h, WalSegment number)
 {
-    WalFile file = {.is_segment = true, .number = number};
+    bool may_go = number > h->last_pinned;
+    WalFile file = {.is_segment = true, .may_go = may_go, .is_reusable = may_go, .number = number};
     char path[WAL_PATH_SIZE];
 
     wal_segment_path(&h->format, number, path);
@@ -148,14 +152,14 @@ list_status(void *context, int directory, const char *name)
         (file.is_segment && timeline == h->format.timeline && file.number >= h->checkpoint))
         return OK;
 
-    file.is_reusable = file.is_segment && file.number < h->checkpoint && has_own_blocks(h, &file) &&
-                       is_free_of_holes(h, &file);
+    file.may_go = file.is_segment && file.number < h->checkpoint;
+    file.is_reusable = file.may_go && has_own_blocks(h, &file) && is_free_of_holes(h, &file);
 
     /* A spool takes only segments. The server archives the others. */
     if (strcmp(suffix, ".ready") == 0 && (file.is_segment || h->plan.command))
         return vec_push(&h->older.files, file);
-    if (strcmp(suffix, ".done") == 0 && !is_ready && file.is_reusable)
-        return vec_push(&h->reusable.files, file);
+    if (strcmp(suffix, ".done") == 0 && !is_ready && file.may_go)
+        return vec_push(&h->archived.files, file);
     return OK;
 }
 
@@ -195,7 +199,7 @@ handover_create(const Cluster *cluster, const HandoverPlan *plan, Handover **han
                     .watcher = -1};
     TRY(directory_each(cluster->storage.directory, WAL_STATUS_DIRECTORY, list_status, h));
     vec_sort(&h->older.files, compare_for_archive);
-    vec_sort(&h->reusable.files, compare_numbers);
+    vec_sort(&h->archived.files, compare_numbers);
     return OK;
 }
 
@@ -223,7 +227,8 @@ handover_close(Handover *h)
     Status status = files_close(h->spool_files);
     file_close(h->watcher);
     vec_free(&h->older.files);
-    vec_free(&h->reusable.files);
+    vec_free(&h->unread.files);
+    vec_free(&h->archived.files);
     free(h);
     return status;
 }
@@ -269,8 +274,9 @@ mark_ready_and_run(Handover *h, const WalFile *file, const Paths *paths, int loc
 }
 
 /*
- * The server believes an exit status of 0. We also want the command to have used the segment,
- * unless that was ready before, when a background process may have taken it.
+ * The server believes an exit status of 0. We also want the command to have used the segment. One
+ * that was ready before may have been taken by a background process, so for that it is enough that
+ * the command uses any file.
  */
 static Status
 give_to_command(Handover *h, const WalFile *file, const Paths *paths, int lock)
@@ -284,8 +290,10 @@ give_to_command(Handover *h, const WalFile *file, const Paths *paths, int lock)
     watches_begin(h->watcher, &watch, 1);
     Status status = mark_ready_and_run(h, file, paths, lock);
     watches_end(h->watcher, &watch, 1);
-    if (status != OK || was_ready || watch.use != USE_NONE)
-        return status;
+    TRY(status);
+    h->is_believed |= watch.use != USE_NONE;
+    if (was_ready || watch.use != USE_NONE)
+        return OK;
     TRY(files_unlink(h->files, paths->ready));
     return fail(ERR_WRITE, "the archive command succeeded without reading %s", file->name);
 }
@@ -299,6 +307,17 @@ give_away(Handover *h, const WalFile *file, const Paths *paths, int lock)
         return give_to_command(h, file, paths, lock);
     TRY(spool_add(h->spool, file->name, h->plan.codec, &bytes));
     return files_extend(h->files, paths->ready, 0);
+}
+
+static Status
+mark_done(Handover *h, const WalFile *file)
+{
+    Paths paths = paths_of(file);
+
+    h->count++;
+    TRY(files_rename(h->files, paths.ready, paths.done));
+    TRY(files_sync(h->files));
+    return file->may_go ? vec_push(&h->archived.files, *file) : OK;
 }
 
 static Status
@@ -317,46 +336,45 @@ send_file(Handover *h, const WalFile *file)
     }
     file_close(lock);
     TRY(status);
-    h->count++;
-    TRY(files_rename(h->files, paths.ready, paths.done));
-    return files_sync(h->files);
+    if (h->plan.command && !h->is_believed)
+        return vec_push(&h->unread.files, *file);
+    while (h->unread.first < h->unread.files.count)
+        TRY(mark_done(h, &h->unread.files.items[h->unread.first++]));
+    return mark_done(h, file);
 }
 
 static Status
 send_older(Handover *h)
 {
-    const WalFile *file = &h->older.files.items[h->older.first];
-
-    TRY(send_file(h, file));
-    if (file->is_reusable)
-        TRY(vec_push(&h->reusable.files, *file));
+    TRY(send_file(h, &h->older.files.items[h->older.first]));
     h->older.first++;
     return OK;
+}
+
+/* A killed run may have got as far as either file's name, which need not be durable yet. */
+static Status
+adopt_archived(Handover *h, const WalFile *file)
+{
+    Paths paths = paths_of(file);
+    bool is_there;
+
+    TRY(exists(h, paths.file, &is_there));
+    TRY(files_adopt(h->files, paths.file));
+    TRY(files_adopt(h->files, paths.done));
+    TRY(files_sync(h->files));
+    if (!is_there)
+        return files_unlink(h->files, paths.done);
+    return file->may_go ? vec_push(&h->archived.files, *file) : OK;
 }
 
 static Status
 send_own(Handover *h)
 {
     WalFile file = own_segment(h, h->next_own);
-    Paths paths = paths_of(&file);
-    bool is_archived, is_there;
+    bool is_archived;
 
     TRY(wal_space_is_archived(h->cluster, &h->format, file.number, &is_archived));
-    if (!is_archived)
-        TRY(send_file(h, &file));
-    TRY(exists(h, paths.file, &is_there));
-
-    /* A killed run may have got as far as either file's name, which need not be durable yet. */
-    if (is_archived)
-    {
-        TRY(files_adopt(h->files, paths.file));
-        TRY(files_adopt(h->files, paths.done));
-        TRY(files_sync(h->files));
-    }
-    if (!is_there)
-        TRY(files_unlink(h->files, paths.done));
-    else if (file.number > h->last_pinned)
-        TRY(vec_push(&h->reusable.files, file));
+    TRY(is_archived ? adopt_archived(h, &file) : send_file(h, &file));
     h->next_own++;
     return OK;
 }
@@ -371,14 +389,14 @@ handover_next(Handover *h, Lsn end)
 /*
  * As RemoveXlogFile(). The new name is durable before a byte is written under it, and before the
  * status file goes, without which the old name would be archived again. With no "path" the
- * segment is removed.
+ * segment is removed. So is one that cannot be reused, which would stand before a gap.
  */
 static Status
 recycle(const Handover *h, const WalFile *old, const char *path, bool *is_made)
 {
     Paths paths = paths_of(old);
 
-    *is_made = path && has_own_blocks(h, old);
+    *is_made = path && old->is_reusable && has_own_blocks(h, old);
     TRY(*is_made ? files_rename(h->files, paths.file, path) : files_unlink(h->files, paths.file));
     TRY(files_sync(h->files));
     return files_unlink(h->files, paths.done);
@@ -386,9 +404,9 @@ recycle(const Handover *h, const WalFile *old, const char *path, bool *is_made)
 
 /* As KeepLogSeg(). */
 static bool
-has_reusable(const Handover *h, WalSegment current)
+next_may_go(const Handover *h, WalSegment current)
 {
-    const WalQueue *queue = &h->reusable;
+    const WalQueue *queue = &h->archived;
 
     return queue->first < queue->files.count &&
            current - queue->files.items[queue->first].number > h->plan.kept;
@@ -406,8 +424,8 @@ handover_reuse(Handover *h, Lsn from, Lsn to)
 
         wal_segment_path(&h->format, segment, path);
         TRY(exists(h, path, &is_there));
-        while (!is_there && has_reusable(h, from / size))
-            TRY(recycle(h, &h->reusable.files.items[h->reusable.first++], path, &is_there));
+        while (!is_there && next_may_go(h, from / size))
+            TRY(recycle(h, &h->archived.files.items[h->archived.first++], path, &is_there));
     }
     return OK;
 }
@@ -415,9 +433,9 @@ handover_reuse(Handover *h, Lsn from, Lsn to)
 Status
 handover_remove_reusable(Handover *h, Lsn checkpoint_at)
 {
-    while (has_reusable(h, checkpoint_at / h->format.segment_size))
+    while (next_may_go(h, checkpoint_at / h->format.segment_size))
     {
-        const WalFile *file = &h->reusable.files.items[h->reusable.first++];
+        const WalFile *file = &h->archived.files.items[h->archived.first++];
         bool is_made;
 
         if (file->number > h->last_pinned)
@@ -426,15 +444,22 @@ handover_remove_reusable(Handover *h, Lsn checkpoint_at)
     return OK;
 }
 
+static uint64_t
+count_reusable(const WalQueue *queue)
+{
+    uint64_t count = 0;
+
+    for (size_t i = queue->first; i < queue->files.count; i++)
+        count += queue->files.items[i].is_reusable;
+    return count;
+}
+
 uint64_t
 handover_held(const Handover *h, Lsn end)
 {
     WalSegment first = Max(h->next_own, h->last_pinned + 1);
     WalSegment past = end / h->format.segment_size + 1;
-    uint64_t count = h->reusable.files.count - h->reusable.first;
-
-    for (size_t i = h->older.first; i < h->older.files.count; i++)
-        count += h->older.files.items[i].is_reusable;
+    uint64_t count = count_reusable(&h->archived) + count_reusable(&h->older);
 
     /* An earlier process may have reused some. A dry run has made none. */
     for (WalSegment segment = first; segment < past; segment++)
@@ -453,6 +478,12 @@ uint64_t
 handover_count(const Handover *h)
 {
     return h->count;
+}
+
+uint64_t
+handover_count_unread(const Handover *h)
+{
+    return h->unread.files.count - h->unread.first;
 }
 
 const char *

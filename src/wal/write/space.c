@@ -228,8 +228,6 @@ Status
 wal_space_mark_ready(Files *files, const Cluster *cluster, const WalFormat *format, Lsn from,
                      Lsn to)
 {
-    if (cluster_archiving(cluster) == ARCHIVING_OFF)
-        return OK;
     for (Lsn at = from; segment_end(format, at) <= to; at = segment_end(format, at))
     {
         char path[WAL_PATH_SIZE];
@@ -241,8 +239,8 @@ wal_space_mark_ready(Files *files, const Cluster *cluster, const WalFormat *form
         wal_ready_path(format, at / format->segment_size, path);
         Status status = files_extend(files, path, 0);
 
-        /* XLogArchiveCheckDone() makes those that are missing, before any segment goes. */
-        if (!error_is_disk_full(status))
+        /* With archiving on, XLogArchiveCheckDone() makes those that are missing. */
+        if (!error_is_disk_full(status) || cluster_archiving(cluster) == ARCHIVING_OFF)
             TRY(status);
         else
             error_free(status);
