@@ -56,6 +56,9 @@ bool change_is_dry(const Change *change);
 /* Whether pages are logged for standbys. */
 bool change_writes_wal(const Change *change);
 
+/* Whether a map could not grow for lack of room. All must be flushed. */
+bool change_left_out_map_pages(const Change *change);
+
 /* Whether all that was put has taken effect. */
 bool change_is_flushed(const Change *change);
 
@@ -132,6 +135,7 @@ typedef struct ChangeSummary
 {
     bool changed;
     bool touched; /* the files differ, if only by a spare segment or an empty map page */
+    bool left_out_map_pages;
     bool skips_wal;
     bool copies_on_write;
     uint64_t pages_written;

@@ -21,6 +21,9 @@ MUST_USE Status wal_archive_begin(Change *change, const Monitor *monitor);
 MUST_USE Status wal_archive_resume(Change *change, const ChangeOptions *options, bool was_asked,
                                    const Monitor *monitor);
 
+/* For a run that is repaired: it began with --wal=archive, whatever it goes on with. */
+void wal_archive_note_earlier(Change *change);
+
 /* Whether the run takes segments from pg_wal, which a standby then cannot stream. */
 bool wal_archive_reuses(const Change *change);
 

@@ -6,6 +6,9 @@
 #include "journal/batch.h"
 #include "undo/log.h"
 
+/* With less free than this, no map grows. */
+#define MAP_PLENTY_BYTES ((uint64_t) 32 * 1024 * 1024)
+
 /* Lengthens the maps that the batch writes past the end of. Short of room, drops those pages. */
 MUST_USE Status batch_grow_maps(Batch *batch, const Storage *storage, Files *files);
 

@@ -5,7 +5,7 @@
 #include "change/change.h"
 #include "wal/write/handover.h"
 
-/* All zeros in any other mode. */
+/* All zeros if the run has never been in that mode. */
 typedef struct WalArchive
 {
     Handover *handover;
@@ -16,6 +16,7 @@ typedef struct WalArchive
     bool saves_room;
     bool spool_is_beside; /* on the WAL's file system, where it takes the room that it frees */
     bool is_open;
+    bool was_used; /* by the process that began the run */
 } WalArchive;
 
 /* Makes the checks that can refuse. The end of the WAL before the run must be known. */
@@ -39,6 +40,9 @@ MUST_USE Status wal_archive_reuse(Change *change, Lsn from, Lsn to);
 /* Around the run's checkpoint. The second is also for a resumed run that had written it. */
 MUST_USE Status wal_archive_before_seal(Change *change);
 MUST_USE Status wal_archive_after_seal(Change *change);
+
+/* A place before which this process has taken no segment from pg_wal, at "latest" or earlier. */
+Lsn wal_archive_untouched_before(const Change *change, Lsn latest);
 
 MUST_USE Status wal_archive_close(Change *change, bool is_fenced, ArchiveSummary *summary);
 

@@ -159,10 +159,12 @@ Status
 change_begin(Change *change, const char *command, const Bytes *request, size_t most_indexes)
 {
     Assert(change->info.stamp != 0 && !change->resumed && !change->writers);
-    if (change->options.dry_run)
-        return page_writers_create(change, SIZE_MAX);
-
     change->info.most_indexes = most_indexes;
+    if (change->options.dry_run)
+    {
+        TRY(page_writers_create(change, SIZE_MAX));
+        return journal_place_foresee(change, request);
+    }
     TRY(describe_run(change, command, request));
     TRY(journal_place(change, command));
     TRY(lifecycle_fence_control(change->lifecycle, change->files));
@@ -179,6 +181,12 @@ change_rehearse(const Change *change, Change **rehearsal)
     TRY(run_state_copy(&change->state, &(*rehearsal)->state));
     (*rehearsal)->info.stamp = change->info.stamp;
     return page_writers_create(*rehearsal, SIZE_MAX);
+}
+
+bool
+change_left_out_map_pages(const Change *change)
+{
+    return change->left_out_map_pages;
 }
 
 size_t
@@ -403,7 +411,8 @@ remove_stranded_wal(Change *change)
     TRY(control_parse(change->info.original_control, &before));
     TRY(control_parse(change->state.final_control, &after));
     return wal_space_close_gap(change->files, change->cluster, &change->wal_format,
-                               before.checkpoint_at, after.checkpoint_at);
+                               wal_archive_untouched_before(change, before.checkpoint_at),
+                               after.checkpoint_at);
 }
 
 /* pg_control first, since resume needs the journal for as long as that is fenced. */
@@ -490,6 +499,7 @@ change_finish(Change *change, bool failed, ChangeSummary *summary)
     *summary = (ChangeSummary){
         .changed = change->state.changed,
         .touched = change->touched,
+        .left_out_map_pages = change_left_out_map_pages(change),
         .skips_wal = change->info.stamp != 0 ? !change->state.writes_wal
                                              : change->options.wal == WAL_MODE_SKIP,
         .copies_on_write = change->copying_directories.count > 0,

@@ -180,6 +180,8 @@ reserve(Change *change, Batch *batch, CommitSpace *space, Claim *claim)
 
     /* Last, since the maps can do without. Pages that they drop are not logged either. */
     TRY(batch_grow_maps(batch, &change->cluster->storage, change->files));
+    vec_foreach (step, &batch->steps)
+        change->left_out_map_pages |= step->kind == STEP_PAGE && step->page.dropped;
     TRY(measure(change, batch, claim));
     return batch_pack_steps(batch, change->state.undo_length, &space->packed);
 }

@@ -30,6 +30,7 @@
 typedef struct Donor
 {
     char path[REL_PATH_SIZE];
+    uint64_t offset; /* from which it is lent, or 0 if it is given up whole */
     uint64_t size;
 } Donor;
 
@@ -168,24 +169,39 @@ search_database(void *best, int directory, const char *name)
 /*
  * A run that logs no pages leaves the last segment's end unused, and the server will overwrite it.
  */
-static Status
-borrow_wal_tail(Change *change, const char *command, uint64_t least, uint64_t *size)
+static void
+find_wal_tail(const Change *change, uint64_t least, Donor *best)
 {
     const WalFormat *format = &change->wal_format;
     Lsn start = least_wal_end(change);
     uint64_t offset = (start - 1) % format->segment_size + 1;
     char path[WAL_PATH_SIZE];
-    Donor segment = {0};
+    Donor segment = {.offset = offset};
 
     wal_segment_path(format, (start - 1) / format->segment_size, path);
     consider(&segment, change->cluster->storage.directory, path, path);
-    *size = 0;
     if (change->state.writes_wal || segment.size < offset + least)
+        return;
+    segment.size -= offset;
+    *best = segment;
+}
+
+static Status
+find_donor(const Change *change, uint64_t least, Donor *donor)
+{
+    find_spare_segment(change, donor);
+    if (donor->size < least)
+        find_wal_tail(change, least, donor);
+    if (donor->size < least)
+        TRY(directory_each(change->cluster->storage.directory, "base", search_database, donor));
+    if (donor->size >= least)
         return OK;
-    *size = segment.size - offset;
-    TRY(undo_log_save_range(change->undo, path, offset, Min(*size, JOURNAL_MAX_SIZE)));
-    TRY(undo_log_sync(change->undo));
-    return announce(change, command, "%s+%" PRIu64, path, offset);
+    return with_hint(with_detail(fail(ERR_REFUSED, "there is no room for the journal"),
+                                 "It needs %" PRIu64 " kB, a spare WAL segment, or a "
+                                 "free-space map of that size.",
+                                 least / 1024),
+                     "Name a directory on another disk with --journal-dir, or see whether "
+                     "\"pg_reltool reclaim\" can free some room.");
 }
 
 static Status
@@ -193,26 +209,19 @@ take_over(Change *change, const char *command, uint64_t least, uint64_t *size)
 {
     Donor donor = {0};
 
-    find_spare_segment(change, &donor);
-    if (donor.size < least)
+    TRY(find_donor(change, least, &donor));
+    *size = donor.size;
+    if (donor.offset > 0)
     {
-        TRY(borrow_wal_tail(change, command, least, size));
-        if (*size > 0)
-            return OK;
-        TRY(directory_each(change->cluster->storage.directory, "base", search_database, &donor));
+        TRY(undo_log_save_range(change->undo, donor.path, donor.offset,
+                                Min(donor.size, JOURNAL_MAX_SIZE)));
+        TRY(undo_log_sync(change->undo));
+        return announce(change, command, "%s+%" PRIu64, donor.path, donor.offset);
     }
-    if (donor.size < least)
-        return with_hint(with_detail(fail(ERR_REFUSED, "there is no room for the journal"),
-                                     "It needs %" PRIu64 " kB, a spare WAL segment, or a "
-                                     "free-space map of that size.",
-                                     least / 1024),
-                         "Name a directory on another disk with --journal-dir.");
-
     TRY(undo_log_save_rest(change->undo, donor.path, 0));
     TRY(undo_log_sync(change->undo));
     TRY(announce(change, command, "%.*s/" JOURNAL_NAME,
                  (int) (strrchr(donor.path, '/') - donor.path), donor.path));
-    *size = donor.size;
 
     /* Under its old name, the journal's bytes would be a damaged file of the cluster's. */
     TRY(files_rename(change->files, donor.path, change->journal_path));
@@ -247,4 +256,21 @@ journal_place(Change *change, const char *command)
     change->state.undo_length = undo_log_length(change->undo);
     return journal_create(change->files, change->journal_path, size, &change->info, &change->state,
                           &change->journal);
+}
+
+/* A server's stop, and the earlier steps of a rescue or of --reindex, may yet make room. */
+Status
+journal_place_foresee(const Change *change, const Bytes *request)
+{
+    RunInfo info = change->info;
+    Donor donor = {0};
+    Disk disk;
+
+    if (change->options.journal_directory || change->options.outer || change->cluster->clean_stop)
+        return OK;
+    info.request = *request;
+    TRY(disk_measure(change->cluster->storage.directory, ".", &disk));
+
+    uint64_t least = journal_min_size(&info, change->control.layout.block_size);
+    return disk.free_bytes < least ? find_donor(change, least, &donor) : OK;
 }

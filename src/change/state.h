@@ -44,6 +44,7 @@ struct Change
     Status breakage; /* why, if that came about in this process */
     RunState state;
     bool touched; /* a file of the cluster's grew or went, whether or not a page changed */
+    bool left_out_map_pages;    /* for lack of room */
     bool deferred_wal_is_empty; /* no page has changed since this process deferred the WAL */
     bool has_headroom;          /* for a resumed run: headroom_survey() has passed */
     Lsn wal_saved_until;        /* in the undo file */
@@ -114,6 +115,9 @@ MUST_USE Status wal_switch_prepare(Change *change, Lsn records_end, bool *switch
 
 /* Raises the fence in PG_VERSION, holds the PID file, and finds or makes room for the journal. */
 MUST_USE Status journal_place(Change *change, const char *command);
+
+/* For a dry run: refuses if journal_place() is sure to. */
+MUST_USE Status journal_place_foresee(const Change *change, const Bytes *request);
 
 /* For page writers whose batches must fit into "journal_bytes". */
 MUST_USE Status page_writers_create(Change *change, size_t journal_bytes);

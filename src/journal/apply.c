@@ -10,8 +10,6 @@
 #include "storage/disk.h"
 #include "storage/pageio.h"
 
-#define PLENTY_BYTES ((uint64_t) 32 * 1024 * 1024)
-
 /* Bytes of one segment file. */
 typedef struct Extent
 {
@@ -138,7 +136,7 @@ require_plenty(const Storage *storage, RelLocator locator)
     database_path(&storage->layout, locator.tablespace, locator.database, path);
     TRY(disk_measure(storage->directory, path, &disk));
     errno = ENOSPC;
-    return disk.free_bytes >= PLENTY_BYTES ? OK : fail_errno(ERR_WRITE, "\"%s\"", path);
+    return disk.free_bytes >= MAP_PLENTY_BYTES ? OK : fail_errno(ERR_WRITE, "\"%s\"", path);
 }
 
 /* Saves the size of each segment that is too short for the page; with "files", lengthens it. */

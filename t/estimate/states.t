@@ -176,4 +176,19 @@ subtest 'a standby that trails' => sub {
       for qw(bytes_freed wal_bytes);
 };
 
+subtest 'a server that archives goes on to a new segment as it stops' => sub {
+    my $archiving = Reltool::Cluster->new(archive => 1, wal_segsize => 1, conf => { wal_recycle => 'off' })->start;
+    $archiving->psql(<<~'SQL');
+        CREATE TABLE t AS SELECT g, md5(g::text) FROM generate_series(1, 15000) g;
+        DELETE FROM t WHERE g % 3 = 0;
+        CHECKPOINT;
+        SELECT pg_switch_wal();
+        SELECT pg_logical_emit_message(true, '', repeat('x', 900000));
+        SQL
+    my $estimate = $archiving->reltool_json(qw(compact -t t --estimate))->{json};
+    my $run      = $archiving->stop->reltool_json(qw(compact -t t))->{json};
+    cmp_ok(abs($estimate->{wal_bytes} / $run->{wal_bytes} - 1), '<', 0.15, 'so the run needs no switch');
+    $archiving->destroy;
+};
+
 done_testing;

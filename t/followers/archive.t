@@ -5,6 +5,7 @@ use warnings;
 use File::Basename qw(basename);
 use FindBin;
 use lib "$FindBin::Bin/../lib";
+use Reltool::DryRun qw(agrees_ok);
 use Reltool::Test;
 use Test::More;
 
@@ -97,27 +98,39 @@ subtest 'older WAL that the command does not read' => sub {
     $waiting->destroy;
 };
 
+sub archive_is_whole {
+    my $first    = $source->controldata->{q{Latest checkpoint's REDO WAL file}};
+    my $current  = $cluster->controldata->{q{Latest checkpoint's REDO WAL file}};
+    my @archived = map { hex substr $_, 16 } grep { $_ ge $first } names_in($cluster->archive_dir);
+    cmp_ok(scalar @archived, '>', 3, '... hands over what was left');
+    return is_deeply(\@archived, [ hex(substr $first, 16) .. hex(substr $current, 16) - 1 ], '... with no gap');
+}
+
 subtest 'a failure with archive_mode=off' => sub {
-    my $first = $source->controldata->{q{Latest checkpoint's REDO WAL file}};
-    my @compact = qw(compact -t t --wal=archive --wal-compression=none --no-sync --archive-command);
-    for my $is_killed (0, 1) {
-        $cluster->reset_to($source)->configure(archive_mode => 'off')->remove_spare_segments;
-        unlink glob $cluster->archive_dir . '/*';
-        if ($is_killed) {
-            ok($cluster->reltool(@compact, 'kill -9 $PPID; false %p')->{signal}, 'a run is killed');
-            exits($cluster->reltool(qw(resume --wal=write --no-sync)), 0, '... and resumed with --wal=write');
-        }
-        else {
-            my $run = $cluster->reltool(@compact, 'false %p');
-            exits($run, 2, 'a command fails');
-            like($run->{stderr}, qr/again before the server starts/, '... and the hint says what is at stake');
-        }
-        exits($cluster->reltool(@VACUUM, '--archive-command=cp %p ../archive/%f'), 0, 'the next run');
-        my $last     = $cluster->controldata->{q{Latest checkpoint's REDO WAL file}};
-        my @archived = map { hex substr $_, 16 } grep { $_ ge $first } names_in($cluster->archive_dir);
-        cmp_ok(scalar @archived, '>', 3, '... hands over what was left');
-        is_deeply(\@archived, [ hex(substr $first, 16) .. hex(substr $last, 16) - 1 ], '... with no gap');
+    my @compact = qw(compact -t t --wal=archive --wal-compression=none --no-sync);
+    my $working = '--archive-command=cp %p ../archive/%f';
+    my $reset   = sub {
+        unlink glob $cluster->reset_to($source)->archive_dir . '/*';
+        return $cluster->configure(archive_mode => 'off')->remove_spare_segments;
+    };
+    for my $next (\@compact, \@VACUUM) {
+        my $run = $reset->()->reltool(@compact, '--archive-command=false %p');
+        exits($run, 2, 'a command fails');
+        like($run->{stderr}, qr/again before the server starts/, '... and the hint says what is at stake');
+        exits($cluster->reltool(@{$next}, $working), 0, "the next $next->[0]");
+        archive_is_whole();
     }
+
+    my $kill = { calls => ['open'], path => '\.ready$', kill_at => 1 };
+    ok($reset->()->reltool(@compact, $working, { shim => $kill })->{signal}, 'a run is killed before its first offer');
+    exits($cluster->reltool(qw(resume --wal=write --no-sync)), 0, '... and resumed with --wal=write');
+    exits($cluster->reltool(@compact, $working), 0, 'the next run');
+    archive_is_whole();
+};
+
+subtest 'a dry run' => sub {
+    my ($dry, $run) = agrees_ok($cluster->reset_to($source), [ grep { $_ ne '--no-sync' } @VACUUM ]);
+    cmp_ok($run->{wal_files_archived}, '>', $dry->{wal_files_archived}, 'does not count the files');
 };
 
 subtest 'the last segment' => sub {
@@ -183,6 +196,14 @@ subtest 'no gap is left in pg_wal' => sub {
     $cluster->stop->remove_spare_segments;
     exits($cluster->reltool(qw(vacuum -t small --wal=archive), '--archive-command=cp %p ../archive/%f'),
         0, 'with an old segment that cannot be reused');
+    is($first_gap->(), undef, '... nor after that');
+
+    my @backlog = with_backlog();
+    $cluster->start->psql('CREATE TABLE small AS SELECT 1; DELETE FROM small');
+    $cluster->stop->remove_spare_segments->configure(archive_mode => 'off');
+    unlink $cluster->path("pg_wal/archive_status/$backlog[0].ready") or die "unlink: $!\n";
+    exits($cluster->reltool(qw(vacuum -t small --wal=archive), '--archive-command=cp %p ../archive/%f'),
+        0, 'with one that nothing waits for');
     is($first_gap->(), undef, '... nor after that');
     return if $cluster->major < 17;
 
@@ -264,11 +285,14 @@ subtest 'a checkpoint that reaches from one segment into the next' => sub {
     $cluster->crash;
 
     $padded->start->psql('CREATE TABLE small WITH (autovacuum_enabled = off) AS SELECT 1; DELETE FROM small');
+    $padded->stop;
     my $undo = $cluster->dir . '/undo';
-    run_to_boundary($padded->stop, qw(vacuum -t small --no-sync), "--undo-file=$undo");
-    my $run = $cluster->reltool_json(qw(truncate -t small --wal=archive), $words[-1]);
-    is($run->{json}{wal_files_archived}, 1, 'a later run archives the only segment that such a run has filled');
-    like($cluster->reltool('undo', $undo)->{stderr}, qr/has been archived/, '... which rules out undo');
+    for my $table (qw(small t)) {
+        run_to_boundary($padded, qw(vacuum -j1 --wal-compression=none --no-sync -t), $table, "--undo-file=$undo");
+        my $run = $cluster->reltool_json(qw(truncate -t pg_am --wal=archive), $words[-1]);
+        is($run->{json}{wal_files_archived}, 1, "after such a run on $table, another archives that segment alone");
+        like($cluster->reltool('undo', $undo)->{stderr}, qr/has been archived/, '... which rules out undo');
+    }
     $padded->destroy;
 };
 

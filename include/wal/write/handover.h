@@ -58,6 +58,9 @@ MUST_USE Status handover_remove_reusable(Handover *handover, Lsn checkpoint_at);
 /* How many of the segments up to the one at "end" can be reused some time. */
 uint64_t handover_held(const Handover *handover, Lsn end);
 
+/* Where the oldest segment of this timeline began that was reused or removed, or UINT64_MAX. */
+Lsn handover_oldest_taken(const Handover *handover);
+
 /* The files that this process has handed over. */
 uint64_t handover_count(const Handover *handover);
 

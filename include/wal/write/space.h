@@ -51,10 +51,10 @@ MUST_USE Status wal_space_retire(Files *files, const WalFormat *format, Lsn star
                                  Lsn to);
 
 /*
- * If a segment is missing between two checkpoints, removes the ones before it that no archiver
- * waits for. pg_control must durably name the later checkpoint.
+ * If a segment is missing between "from" and a checkpoint, removes the ones before it that no
+ * archiver waits for. pg_control must durably name that checkpoint.
  */
 MUST_USE Status wal_space_close_gap(Files *files, const Cluster *cluster, const WalFormat *format,
-                                    Lsn old_checkpoint_at, Lsn checkpoint_at);
+                                    Lsn from, Lsn checkpoint_at);
 
 #endif

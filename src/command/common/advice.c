@@ -129,6 +129,11 @@ add_warnings(const Run *run, const ChangeSummary *summary)
     if (run->cluster->settings_error != OK && run->catalog)
         TRY(result_add_text(result, &result->warnings, "the configuration is not known in full: %s",
                             run->cluster->settings_error->message));
+    if (summary->left_out_map_pages)
+        TRY(result_add_text(result, &result->warnings,
+                            "the disk was too full for visibility or free-space maps to grow, so "
+                            "index-only scans and the reuse of free space may be worse until the "
+                            "next VACUUM"));
     if (summary->copies_on_write && result->bytes_freed > 0)
         TRY(result_add_text(
             result, &result->warnings,

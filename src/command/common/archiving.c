@@ -118,8 +118,9 @@ warn_of_unread(const Run *run, uint64_t count)
     return result_add_text(
         run->result, &run->result->warnings,
         "the archive command reported success for %" PRIu64
-        " waiting WAL file%s without reading any, so what waited stays in pg_wal: "
-        "make sure that the command archives before the server starts",
+        " waiting WAL file%s without reading any, so what waited stays in pg_wal and takes room "
+        "there: if the archive has such a file with the same bytes, rename its .ready file in "
+        "pg_wal/archive_status to .done; if not, fix the command before the server starts",
         count, plural(count));
 }
 

@@ -1,11 +1,14 @@
 /* Notes which figures of a dry run are bounds or predictions, and why. */
 #include "command/common/inexact.h"
 
+#include "journal/apply.h"
+
 /* A monitor without a limit has far more seconds left than this. */
 #define LONGEST_LIMIT 1e20
 
 #define WHY_BATCHES "the run's batches fall differently"
 #define WHY_PASSES "--memory does not hold all dead rows at once"
+#define WHY_ARCHIVE "a dry run neither archives nor reuses segments"
 #define WHY_SERVER "only the server's build tells an index's size"
 
 static Status
@@ -83,6 +86,15 @@ note_passes(RunResult *result, const TableOutcome *outcome)
     return inexact_note(result, NULL, "pages_written", INEXACT_ABOUT, WHY_PASSES);
 }
 
+/* The journal takes less than half of what is free. */
+static bool
+maps_may_lack_room(const RunResult *result)
+{
+    return result->net.map_growth > 0 &&
+           result->free_bytes_before / 2 <
+               MAP_PLENTY_BYTES + result->wal_bytes + (uint64_t) result->net.map_growth;
+}
+
 Status
 inexact_account(const Run *run)
 {
@@ -99,6 +111,15 @@ inexact_account(const Run *run)
     if (monitor && monitor->seconds_left(monitor->context) < LONGEST_LIMIT)
         TRY(inexact_note(result, NULL, "skipped", INEXACT_ABOUT,
                          "what fits into --time-limit is foreseen by a model"));
+    if (run->request->change.wal == WAL_MODE_ARCHIVE)
+    {
+        TRY(inexact_note(result, NULL, "wal_files_archived", INEXACT_AT_LEAST, WHY_ARCHIVE));
+        TRY(inexact_note(result, NULL, "pg_wal_growth_bytes", INEXACT_ABOUT, WHY_ARCHIVE));
+        TRY(inexact_note(result, NULL, "bytes_freed_net", INEXACT_ABOUT, WHY_ARCHIVE));
+    }
+    if (maps_may_lack_room(result))
+        TRY(inexact_note(result, NULL, "pages_written", INEXACT_AT_MOST,
+                         "a map is left short where the disk has no room for it"));
     if (result->wal_bytes == 0)
         return OK;
     TRY(inexact_note(result, NULL, "wal_bytes", INEXACT_ABOUT, WHY_BATCHES));

@@ -26,6 +26,7 @@
 #include "request/format.h"
 #include "storage/disk.h"
 #include "util/assert.h"
+#include "wal/read/followers.h"
 
 Status
 run_open(Run *run)
@@ -71,7 +72,11 @@ begin(Run *run)
         status = change_begin(run->change, run->command->name, &request, most_indexes(run));
     vec_free(&request);
     TRY(status);
-    return run->order.count > 0 ? wal_archive_begin(run->change, run->request->monitor) : OK;
+
+    /* With archive_mode off, no server will hand over what a failed run has left. */
+    if (run->order.count == 0 && cluster_archiving(run->cluster) != ARCHIVING_OFF)
+        return OK;
+    return wal_archive_begin(run->change, run->request->monitor);
 }
 
 static Status

@@ -10,6 +10,7 @@
 #include "catalog/load.h"
 #include "command/common/run.h"
 #include "forecast/obstacles.h"
+#include "format/vm_page.h"
 #include "util/assert.h"
 
 /*
@@ -75,6 +76,22 @@ only_pages(Oid oid, BlockNumber pages)
                          .all_frozen = INVALID_BLOCK};
 }
 
+/* The server counts these in the map, which a full disk may have kept short or absent. */
+static Status
+confine_to_map(const Statistics *s, const Relation *relation, ClassUpdate *heap)
+{
+    const Storage *storage = &s->run->cluster->storage;
+    Fork map;
+
+    TRY(fork_find(storage, relation->locator, VM_FORK, relation->persistence == 'p', &map));
+
+    uint64_t slots = (uint64_t) map.nblocks * vm_page_slots(storage->layout.block_size);
+
+    heap->all_visible = (BlockNumber) Min(heap->all_visible, slots);
+    heap->all_frozen = (BlockNumber) Min(heap->all_frozen, slots);
+    return OK;
+}
+
 static Status
 add_task(Statistics *s, const Task *task)
 {
@@ -83,6 +100,8 @@ add_task(Statistics *s, const Task *task)
 
     heap.all_visible = outcome->all_visible_blocks;
     heap.all_frozen = outcome->all_frozen_blocks;
+    if (change_left_out_map_pages(s->change))
+        TRY(confine_to_map(s, task->heap, &heap));
     if (!s->run->command->cleans)
         return outcome->blocks_after < outcome->blocks_before ? vec_push(&s->classes, heap) : OK;
 

@@ -61,7 +61,7 @@ open_cluster(Estimator *estimator, bool standbys_caught_up)
                                run->request->monitor));
     }
     TRY(change_prepare(run->change));
-    return change_begin(run->change, run->command->name, &(Bytes){0}, 0);
+    return defer_refusal(estimator, change_begin(run->change, run->command->name, &(Bytes){0}, 0));
 }
 
 static bool
@@ -277,6 +277,8 @@ estimate_once(const EstimatedCommand *command, const Request *request, const Rec
     result->error = first_error(result->error, estimator.refusal);
     if (result->error != OK)
         result->outcome = OUTCOME_REFUSED;
+    else if (result->skipped.count > 0)
+        result->outcome = OUTCOME_PARTIAL;
     if (!result->is_estimate)
         result->relations.count = result->skipped.count = result->bytes_freed = 0;
 

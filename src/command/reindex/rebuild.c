@@ -213,6 +213,12 @@ foresee(const FileRun *run, RunResult *report)
 {
     vec_foreach (rebuild, &report->rebuilds)
     {
+        if (rebuild->outcome == REBUILD_NO_ROOM)
+        {
+            TRY(inexact_note(report, NULL, "skipped", INEXACT_ABOUT,
+                             "the run measures the room for a rebuild when its turn has come"));
+            TRY(inexact_note_rebuild(report, rebuild->name));
+        }
         if (rebuild->outcome != REBUILD_NOT_RUN)
             continue;
         rebuild->outcome = REBUILD_FORESEEN;

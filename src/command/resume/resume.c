@@ -78,8 +78,13 @@ go_on_archiving(Resume *r, const Bytes *recorded)
 {
     bool was_asked = r->request.change.wal == WAL_MODE_ARCHIVE;
     Request request = r->request;
+    Request alone = {0};
 
     /* A request that cannot be read is no reason not to finish that table. */
+    error_free(request_parse(recorded, &alone));
+    vec_free(&alone.selection);
+    if (alone.change.wal == WAL_MODE_ARCHIVE)
+        wal_archive_note_earlier(r->run.change);
     error_free(request_parse(recorded, &request));
     vec_free(&request.selection);
     r->request.change.wal = request.change.wal;

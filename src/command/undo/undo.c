@@ -118,35 +118,40 @@ first_unfilled(const WalFormat *format, const Control *control)
     return end.next / format->segment_size;
 }
 
-/* A later run with --wal=archive may have archived the run's WAL, and changed nothing else. */
 static Status
-require_none_archived(const Undo *u, const WalFormat *format)
+require_not_archived(const Undo *u, const WalFormat *format, WalSegment segment)
 {
-    WalSegment first = first_unfilled(format, &u->original);
-    bool is_archived = false;
+    char path[WAL_PATH_SIZE];
+    bool is_archived;
 
-    if (is_as_left(u) && !u->cluster->fenced &&
-        first < first_unfilled(format, &u->cluster->control))
-        TRY(wal_space_is_archived(u->cluster, format, first, &is_archived));
+    TRY(wal_space_is_archived(u->cluster, format, segment, &is_archived));
+
+    /* With no archive, a reclaim took one that is gone. The check of the files will judge that. */
+    wal_segment_path(format, segment, path);
+    if (is_archived && cluster_archiving(u->cluster) == ARCHIVING_OFF)
+        TRY(file_exists(u->cluster->storage.directory, path, &is_archived));
     if (!is_archived)
         return OK;
-
-    /* With no archive, a reclaim took it. That can be undone, as the check of the files will say.
-     */
-    if (cluster_archiving(u->cluster) == ARCHIVING_OFF)
-    {
-        char path[WAL_PATH_SIZE];
-        bool exists;
-
-        wal_segment_path(format, first, path);
-        TRY(file_exists(u->cluster->storage.directory, path, &exists));
-        if (!exists)
-            return OK;
-    }
     return with_hint(
         with_detail(fail(ERR_REFUSED, "some of the run's WAL has been archived"),
                     "After an undo, the server would write other WAL under the same names."),
         "Only a backup leads back.");
+}
+
+/* A later run with --wal=archive may have archived the run's WAL, and changed nothing else. */
+static Status
+require_none_archived(const Undo *u, const WalFormat *format)
+{
+    if (!is_as_left(u) || u->cluster->fenced)
+        return OK;
+
+    WalSegment first = first_unfilled(format, &u->original);
+    WalSegment past = first_unfilled(format, &u->cluster->control);
+
+    /* It takes the oldest that waits, and one that the checkpoint fills even if none waits. */
+    if (first < past)
+        TRY(require_not_archived(u, format, first));
+    return first + 1 < past ? require_not_archived(u, format, past - 1) : OK;
 }
 
 /* The server will start from it, and it may begin in a segment that the run did not write to. */

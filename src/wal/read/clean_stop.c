@@ -9,6 +9,7 @@
 #include "cluster/clean_stop.h"
 #include "format/wal_records.h"
 #include "util/crc32c.h"
+#include "wal/read/followers.h"
 #include "wal/read/replay.h"
 
 #define MERGE_EVERY 4096
@@ -199,5 +200,15 @@ clean_stop_foresee(Cluster *cluster, bool server_runs, const Monitor *monitor)
     vec_sort(&stop->older_commits, clean_stop_compare_xids);
     stop->wal_bytes = stop->wal_end.next - Min(stop->wal_end.next, control->checkpoint.redo);
     control->checkpoint.next_xid = stop->next_xid;
+
+    /* With archiving on, ShutdownXLOG() goes on to the next segment for its checkpoint. */
+    if (cluster_archiving(cluster) == ARCHIVING_ON)
+    {
+        uint64_t size = foresight.format.segment_size;
+        WalEnd switched = {.next = (stop->wal_end.next + size - 1) / size * size};
+
+        stop->wal_end = wal_after_record(&foresight.format, switched,
+                                         wal_checkpoint_record_size(foresight.version));
+    }
     return status;
 }

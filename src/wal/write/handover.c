@@ -474,6 +474,21 @@ handover_held(const Handover *h, Lsn end)
     return count;
 }
 
+Lsn
+handover_oldest_taken(const Handover *h)
+{
+    Lsn oldest = UINT64_MAX;
+
+    for (size_t i = 0; i < h->archived.first; i++)
+    {
+        const WalFile *file = &h->archived.files.items[i];
+
+        if (strcmp(file->name, own_segment(h, file->number).name) == 0)
+            oldest = Min(oldest, file->number * h->format.segment_size);
+    }
+    return oldest;
+}
+
 uint64_t
 handover_count(const Handover *h)
 {

@@ -239,8 +239,10 @@ wal_space_mark_ready(Files *files, const Cluster *cluster, const WalFormat *form
         wal_ready_path(format, at / format->segment_size, path);
         Status status = files_extend(files, path, 0);
 
-        /* With archiving on, XLogArchiveCheckDone() makes those that are missing. */
-        if (!error_is_disk_full(status) || cluster_archiving(cluster) == ARCHIVING_OFF)
+        /* XLogArchiveCheckDone() makes those that are missing, but only with archiving on. */
+        if (cluster_archiving(cluster) == ARCHIVING_OFF)
+            TRY(status == OK ? files_adopt(files, path) : status);
+        else if (!error_is_disk_full(status))
             TRY(status);
         else
             error_free(status);
@@ -304,8 +306,8 @@ remove_unless_awaited(Files *files, const Cluster *cluster, const SegmentName *n
  * It would fail at the gap for ever, and keep all WAL meanwhile.
  */
 Status
-wal_space_close_gap(Files *files, const Cluster *cluster, const WalFormat *format,
-                    Lsn old_checkpoint_at, Lsn checkpoint_at)
+wal_space_close_gap(Files *files, const Cluster *cluster, const WalFormat *format, Lsn from,
+                    Lsn checkpoint_at)
 {
     Stranded stranded = {.format = format, .gap = checkpoint_at / format->segment_size};
 
@@ -313,7 +315,7 @@ wal_space_close_gap(Files *files, const Cluster *cluster, const WalFormat *forma
     {
         char path[WAL_PATH_SIZE];
 
-        if (stranded.gap <= old_checkpoint_at / format->segment_size)
+        if (stranded.gap <= from / format->segment_size)
             return OK;
         wal_segment_path(format, --stranded.gap, path);
         TRY(file_exists(cluster->storage.directory, path, &exists));
