@@ -310,6 +310,19 @@ wal_archive_before_seal(Change *change)
     return reuse_for_the_end(change);
 }
 
+/* A resume with --wal=archive leaves no other trace, since its options are not recorded. */
+static Status
+has_offered_wal(const Change *change, bool *has_offered)
+{
+    const WalFormat *format = &change->wal_format;
+    WalSegment first = change->info.stamp / format->segment_size;
+    char ready[WAL_PATH_SIZE];
+
+    TRY(wal_space_is_archived(change->cluster, format, first, has_offered));
+    wal_ready_path(format, first, ready);
+    return *has_offered ? OK : file_exists(change->cluster->storage.directory, ready, has_offered);
+}
+
 /*
  * Even with archive_mode off, what a command or a spool is still owed must be marked: the next run
  * hands over only what is ready, and removes the rest.
@@ -318,9 +331,12 @@ static Status
 mark_what_waits(Change *change)
 {
     Control before;
+    bool is_owed = change->options.wal == WAL_MODE_ARCHIVE || change->archive.was_used ||
+                   cluster_archiving(change->cluster) != ARCHIVING_OFF;
 
-    if (change->options.wal != WAL_MODE_ARCHIVE && !change->archive.was_used &&
-        cluster_archiving(change->cluster) == ARCHIVING_OFF)
+    if (!is_owed)
+        TRY(has_offered_wal(change, &is_owed));
+    if (!is_owed)
         return OK;
     TRY(control_parse(change->info.original_control, &before));
     return wal_space_mark_ready(change->files, change->cluster, &change->wal_format,

@@ -126,6 +126,15 @@ subtest 'a failure with archive_mode=off' => sub {
     exits($cluster->reltool(qw(resume --wal=write --no-sync)), 0, '... and resumed with --wal=write');
     exits($cluster->reltool(@compact, $working), 0, 'the next run');
     archive_is_whole();
+
+    my @writing = grep { !/archive/ } @compact;
+    my $midway  = { calls => ['write'], path => 'pg_wal/0', kill_at => 3 };
+    ok($reset->()->reltool(@writing, { shim => $midway })->{signal}, 'a run with --wal=write is killed');
+    ok($cluster->reltool(qw(resume --wal=archive), '--archive-command=kill -9 $PPID; false %p')->{signal},
+        '... and so is a resume that archives');
+    exits($cluster->reltool(qw(resume --no-sync)), 0, '... but not a plain one');
+    exits($cluster->reltool(@compact, $working), 0, 'the next run');
+    archive_is_whole();
 };
 
 subtest 'a dry run' => sub {

@@ -24,6 +24,7 @@ typedef struct Statistics
     const Run *run;
     Change *change;
     bool changed_pages;
+    bool maps_are_short;
     VEC(ClassUpdate) classes;
     VEC(DatabaseUpdate) databases;
     const Database *readable; /* any one whose pg_class could be updated */
@@ -100,7 +101,7 @@ add_task(Statistics *s, const Task *task)
 
     heap.all_visible = outcome->all_visible_blocks;
     heap.all_frozen = outcome->all_frozen_blocks;
-    if (change_left_out_map_pages(s->change))
+    if (s->maps_are_short)
         TRY(confine_to_map(s, task->heap, &heap));
     if (!s->run->command->cleans)
         return outcome->blocks_after < outcome->blocks_before ? vec_push(&s->classes, heap) : OK;
@@ -201,6 +202,7 @@ update_statistics(const Run *run, Change *change)
     Statistics s = {.run = run, .change = change, .changed_pages = run->resumed};
 
     Assert(change_is_flushed(change));
+    s.maps_are_short = change_left_out_map_pages(change);
     monitor_stage(run->request->monitor, "updating pg_class", 0);
     vec_foreach (task, &run->tasks)
         s.changed_pages |= task->last_batch.batch != 0 ||
