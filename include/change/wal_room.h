@@ -6,10 +6,6 @@
 
 #include "change/change.h"
 
-#define WAL_ROOM_HINT                                                                              \
-    "Free space for the WAL, or use --wal=archive, which needs room for a few segments only, or "  \
-    "--wal=skip, after which standbys must be rebuilt."
-
 typedef struct WalRoom
 {
     uint64_t in_segments; /* that exist already */
@@ -20,6 +16,7 @@ typedef struct WalRoom
     /* With --wal=archive: once so many more bytes have had room, any number has. */
     bool is_reused;
     uint64_t enough;
+    bool archive_has_failed;
 } WalRoom;
 
 /* Besides the checkpoint that ends the run. Before the first change, or after change_flush(). */
@@ -34,6 +31,9 @@ typedef struct WalRoomHint
 
 /* What to do about a run or a table whose WAL does not fit. */
 WalRoomHint wal_room_hint(const ChangeOptions *options, const WalRoom *room);
+
+/* What to do when the disk has had no room for a segment. */
+const char *wal_room_full_disk_hint(const Change *change);
 
 /* Takes so much from the figures, if it is there. */
 bool wal_room_spend(WalRoom *room, uint64_t bytes);

@@ -88,6 +88,9 @@ MUST_USE NEVER_NULL Status obstacle_from(ObstacleId id, Status error);
  */
 ObstacleId obstacle_of(Status why);
 
+/* For any error, also one that is no reason for a skip. */
+bool obstacle_is(Status error, ObstacleId id);
+
 const char *obstacle_code(Status why);
 const char *obstacle_next_step(Status why);
 

@@ -143,9 +143,10 @@ allocate(Change *change, const Claim *claim)
             change, xid_log_reserve(change->files, change->cluster, &change->control, claim->xids));
     if (!error_is_disk_full(status))
         return status;
-    return with_hint(status, change->state.writes_wal
-                                 ? WAL_ROOM_HINT
-                                 : "Free room for one WAL segment, and for a page of pg_xact.");
+    return with_hint(status, "%s",
+                     change->state.writes_wal
+                         ? wal_room_full_disk_hint(change)
+                         : "Free room for one WAL segment, and for a page of pg_xact.");
 }
 
 /*

@@ -56,7 +56,8 @@ wal_room_measure(const Change *change, WalRoom *room)
     *room = (WalRoom){.in_segments = end - Min(end, last_byte_needed(change, 0) + 1),
                       .on_disk = disk.free_bytes,
                       .segment_size = size,
-                      .device = disk.device};
+                      .device = disk.device,
+                      .archive_has_failed = change->archive.failure != OK};
     room->is_reused = find_enough(change, &room->enough);
     return OK;
 }
@@ -82,6 +83,10 @@ wal_room_hint(const ChangeOptions *options, const WalRoom *room)
         snprintf(hint.text, sizeof(hint.text),
                  "With %s free besides the journal, --wal=archive takes WAL of any length. %s",
                  size_text(lacking).text, skipping);
+    else if (room->archive_has_failed)
+        snprintf(hint.text, sizeof(hint.text),
+                 "Archiving has failed, so the run's WAL stays in pg_wal. Fix that, or have the "
+                 "WAL go to another disk with --spool-wal.");
     else if (options->wal == WAL_MODE_ARCHIVE)
         snprintf(hint.text, sizeof(hint.text),
                  "Free some space, or take fewer tables: --wal=archive saves no room while "
@@ -93,6 +98,16 @@ wal_room_hint(const ChangeOptions *options, const WalRoom *room)
                  "few segments only, if no replication slot holds WAL. %s",
                  skipping);
     return hint;
+}
+
+const char *
+wal_room_full_disk_hint(const Change *change)
+{
+    if (change->options.wal == WAL_MODE_ARCHIVE)
+        return "Free space for the WAL. --wal=archive reuses a segment only once it is known to be "
+               "archived, so see to any warning about files that wait in pg_wal.";
+    return "Free space for the WAL, or use --wal=archive, which needs room for a few segments "
+           "only, or --wal=skip, after which standbys must be rebuilt.";
 }
 
 bool
@@ -133,7 +148,8 @@ wal_room_claim(Change *change, uint64_t bytes)
     if (status == OK)
         status = wal_space_reserve(change->files, format,
                                    change->claimed_first * format->segment_size, end);
-    return error_is_disk_full(status) ? with_hint(status, WAL_ROOM_HINT) : status;
+    return error_is_disk_full(status) ? with_hint(status, "%s", wal_room_full_disk_hint(change))
+                                      : status;
 }
 
 Status

@@ -164,11 +164,17 @@ obstacle_from(ObstacleId id, Status error)
     return with_code(error, obstacles[id].code);
 }
 
+bool
+obstacle_is(Status error, ObstacleId id)
+{
+    return error->code && strcmp(error->code, obstacles[id].code) == 0;
+}
+
 ObstacleId
 obstacle_of(Status why)
 {
-    for (ObstacleId id = 0; why->code && id < OBSTACLE_COUNT; id++)
-        if (strcmp(why->code, obstacles[id].code) == 0)
+    for (ObstacleId id = 0; id < OBSTACLE_COUNT; id++)
+        if (obstacle_is(why, id))
             return id;
 
     /* Making the error may have run out of memory, and lost the code. */

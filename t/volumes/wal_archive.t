@@ -167,6 +167,53 @@ subtest 'the command fails while a compaction is logged' => sub {
     archive_is_whole($cluster, $volume, as_it_is => 1);
 };
 
+# The table's WAL must fit and that of its TOAST table not. Where that is depends on the server.
+subtest 'the command fails before the values of a dropped column are removed' => sub {
+    for my $free (1 .. 4) {
+        my ($cluster, $volume) = on_volume();
+        $cluster->start->psql(<<~'SQL');
+            ALTER TABLE t ADD gone bytea, ADD kept bytea;
+            ALTER TABLE t ALTER gone SET STORAGE EXTERNAL, ALTER kept SET STORAGE EXTERNAL;
+            UPDATE t SET kept = filler || filler || filler,
+                         gone = CASE WHEN id % 5 = 0 THEN filler || filler || filler END
+            WHERE id < 2000;
+            ALTER TABLE t DROP gone
+            SQL
+        $cluster->archive_wal;
+        my $before = snapshot($cluster->stop, tables => ['t'], catalogs => 0);
+        fail_after($cluster, 0);
+        $volume->fill(leave => $free * $MB);
+        my $run = run_on($cluster, qw(compact --wal=archive));
+        like($run->{stderr}, qr/error: [^\n]*exit status 7.*is away/s, "with $free MB, the command is the cause");
+        unlike($run->{stderr}, qr/summarize_wal|--wal=skip/, '... and nothing else is blamed');
+        if ($run->{stderr} !~ /skipped \S*pg_toast\S* its WAL may take/) {
+            $_->destroy for $cluster, $volume;
+            next;
+        }
+        exits($run, 3, 'the values are still owed');
+        fail_after($cluster, 9999);
+        remove_tree($volume->filler_dir);
+        exits($cluster->reltool('resume'), 0, 'once the command is fixed, resume finishes');
+        judge_ok($cluster, $before, 'the judge', toast => 'none dropped');
+        $_->destroy for $cluster, $volume;
+        return;
+    }
+    fail('the TOAST table was never left without room');
+};
+
+subtest 'waiting files that the command does not read give no room' => sub {
+    my ($cluster, $volume) = on_volume();
+    fail_after($cluster, 0);
+    $cluster->start;
+    $cluster->psql('SELECT txid_current(); SELECT pg_switch_wal(); CHECKPOINT') for 1 .. 4;
+    $cluster->stop;
+    $volume->fill(leave => 0);
+    my $run = run_on($cluster, qw(vacuum --wal=archive), '--archive-command=echo %p');
+    exits($run, 2, 'the run stops');
+    like($run->{stderr}, qr/without reading any.*hint: [^\n]*files that wait in pg_wal/s, '... and points to them');
+    archive_is_whole($cluster, $volume);
+};
+
 # As after a copy that leaves out zeros. Writing into one takes blocks.
 subtest 'old segments that are holes' => sub {
     my ($cluster, $volume) = on_volume();

@@ -6,6 +6,7 @@
 
 #include "change/wal_archive.h"
 #include "files/relocate.h"
+#include "forecast/obstacles.h"
 #include "storage/disk.h"
 #include "util/shell.h"
 #include "util/units.h"
@@ -138,6 +139,7 @@ archiving_account(const Run *run, ArchiveSummary *summary, Status status)
     result->wal_is_reused = summary->saves_room;
     if (failure != OK &&
         (status == OK || status->kind == ERR_STOPPED || error_is_disk_full(status) ||
+         obstacle_is(status, OBSTACLE_NO_ROOM_FOR_WAL) ||
          strcmp(status->message, failure->message) == 0))
         status = first_error(failure, status);
     else if (failure != OK)

@@ -160,8 +160,8 @@ default_on_chunks(const Run *run, Task *toast)
                                  "could not remove the dropped values of \"%s.%s\" from TOAST",
                                  table->schema, table->name),
                       ERR_WRITE),
-            "Remove the cause, and run \"pg_reltool resume\". If that fails too, it leaves those "
-            "values where they are, and lets the server start.");
+            "Remove the cause, and run \"pg_reltool resume\". If it cannot remove those values "
+            "either, it leaves them where they are, and they no longer keep the server down.");
     toast->error = with_hint(toast->error, "The values of dropped columns stay. " ONLY_VACUUM_FULL);
     return job_memo_forget(run->change);
 }
