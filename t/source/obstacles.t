@@ -27,6 +27,7 @@ my %makers;
 for my $file (grep { !m{/inspect/} } keys %source) {
     for my $function (pairs $source{$file} =~ /^(\w+)([(].*?^[}])/msg) {
         my ($name, $body) = @{$function};
+        $body =~ s/\bobstacle_is[(][^)]*[)]//g;    # only asks
         my @codes = (
             (map { lc } $body =~ /(?<!== )\bOBSTACLE_(?!COUNT)(\w+)/g),
             $body =~ /\bwith_code[(][^;]*?"(\w+)"[)]/g
